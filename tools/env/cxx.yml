@@ -1,0 +1,18 @@
+# The compiler, the libraries that muster links, and what the tests start.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - gxx_linux-64=15
+  - mold=2.40
+  - pkg-config=0.29
+  - patchelf=0.17
+  - libgrpc=1.83
+  - openssl=3
+  - zlib=1.3
+  - asio=1
+  - cli11=2.7
+  - gtest=1.17
+  - gmock=1.17
+  - openmpi=5.0
+  - python=3.11
+  - grpcio=1.83
+  - protobuf

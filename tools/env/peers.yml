@@ -1,0 +1,6 @@
+# What the benchmarks run beside muster.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.13
+  - pytorch=2.14.1=cpu_mkl*
+  - numpy
