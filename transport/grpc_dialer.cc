@@ -1,0 +1,201 @@
+// The client's side of grpc_carrier.h.
+#include <grpcpp/generic/generic_stub.h>
+
+#include <chrono>
+#include <thread>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "muster/v1/service.grpc.pb.h"
+#include "transport/grpc_carrier.h"
+#include "transport/grpc_link.h"
+#include "wire/environment.h"
+#include "wire/limits.h"
+#include "wire/text.h"
+
+namespace muster::transport {
+namespace {
+
+using absl::StrCat;
+using absl::StrContains;
+
+// A channel of its own, which inherits no backoff from any other.
+std::shared_ptr<grpc::Channel> NewChannel(const wire::Endpoint& endpoint,
+                                          const Security& security) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY,
+                   wire::GetEnv("MUSTER_USE_PROXY") == "1" ? 1 : 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  arguments.SetMaxReceiveMessageSize(wire::kMaxValue);
+  std::shared_ptr<grpc::ChannelCredentials> credentials =
+      grpc::InsecureChannelCredentials();
+  if (security.has_value()) {
+    arguments.SetSslTargetNameOverride(kServerName);
+    credentials = grpc::SslCredentials(
+        {security->certificate, security->key, security->certificate});
+  }
+  return grpc::CreateCustomChannel(StrCat("dns:///", endpoint.ToString()),
+                                   credentials, arguments);
+}
+
+// gRPC gives every failure to connect one code, so its text has to tell.
+absl::Status Explain(const grpc::Status& status, const wire::Endpoint& endpoint,
+                     const Security& security) {
+  const std::string& text = status.error_message();
+  const std::string who = StrCat("the coordinator at ", endpoint.ToString());
+  if (security && StrContains(text, "CERTIFICATE_VERIFY_FAILED")) {
+    return absl::UnauthenticatedError(StrCat(
+        who, " has another credential than the one in ", security->source,
+        "; copy the file that `muster serve` named when it started (by default "
+        "~/.config/muster/credential.pem on its host) to this host, or set "
+        "MUSTER_CREDENTIAL to it"));
+  }
+  if (security && StrContains(text, "WRONG_VERSION_NUMBER")) {
+    return absl::UnauthenticatedError(
+        StrCat(who,
+               " does not speak TLS; if it runs with --insecure, give this end "
+               "--insecure or MUSTER_INSECURE=1 too"));
+  }
+  if (status.error_code() == grpc::StatusCode::UNIMPLEMENTED) {
+    return absl::UnauthenticatedError(
+        StrCat("the gRPC server at ", endpoint.ToString(), " is not muster"));
+  }
+  if (status.error_code() == grpc::StatusCode::NOT_FOUND) {
+    return absl::NotFoundError(text);
+  }
+  if (StrContains(text, "resolving") || StrContains(text, "lookup")) {
+    return absl::UnavailableError(
+        StrCat("name resolution failed for ", wire::Quote(endpoint.host)));
+  }
+  if (StrContains(text, "Connection refused")) {
+    return absl::UnavailableError("connection refused");
+  }
+  const bool was_rebuffed =
+      StrContains(text, "failed to connect") &&
+      (StrContains(text, "closed") || StrContains(text, "reset"));
+  if (!security && was_rebuffed) {
+    return absl::PermissionDeniedError(StrCat(
+        who,
+        " closes connections at once, as it would if it expects TLS; give "
+        "--insecure or MUSTER_INSECURE=1 to both ends or to neither"));
+  }
+  return absl::UnavailableError(
+      status.ok() ? "it closed the link" : wire::Printable(text, wire::kKiB));
+}
+
+class ClientLink final : public GrpcLink<grpc::GenericClientAsyncReaderWriter> {
+ public:
+  ClientLink(grpc::CompletionQueue& queue, wire::Endpoint endpoint,
+             const Security& security, std::unique_ptr<LinkHandler> handler,
+             std::shared_ptr<void> lease)
+      : GrpcLink(queue),
+        lease_(std::move(lease)),
+        endpoint_(std::move(endpoint)),
+        security_(security),
+        stub_(NewChannel(endpoint_, security)),
+        call_(stub_.PrepareCall(&context_, "/muster.v1.CoordinatorService/Link",
+                                &queue)) {
+    Adopt(call_.get(), std::move(handler));
+  }
+
+  void Start() { call_->StartCall(&on_open()); }
+
+ private:
+  void Cancel() override { context_.TryCancel(); }
+  bool CanFinishWhileReading() const override { return false; }
+  void StartFinish(Completion* done) override { call_->Finish(&status_, done); }
+  absl::Status Cause() const override {
+    return Explain(status_, endpoint_, security_);
+  }
+
+  std::shared_ptr<void> lease_;
+  wire::Endpoint endpoint_;
+  const Security& security_;
+  grpc::GenericStub stub_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
+  grpc::Status status_;
+};
+
+class GrpcDialer final : public Dialer {
+ public:
+  explicit GrpcDialer(Security security) : security_(std::move(security)) {}
+
+  ~GrpcDialer() override {
+    lease_.reset();
+    thread_.join();
+  }
+
+  Link* Dial(const wire::Endpoint& endpoint,
+             std::unique_ptr<LinkHandler> handler) override {
+    auto* link =
+        new ClientLink(queue_, endpoint, security_, std::move(handler), lease_);
+    link->Start();
+    return link;
+  }
+
+ private:
+  Security security_;
+  grpc::CompletionQueue queue_;
+  // The queue shuts down when the dialer and its last link have let go.
+  std::shared_ptr<void> lease_{nullptr, [this](void*) { queue_.Shutdown(); }};
+  std::thread thread_{[this] { RunCompletions(queue_); }};
+};
+
+class RemoteOperations final : public Operations {
+ public:
+  RemoteOperations(wire::Endpoint endpoint, Security security)
+      : endpoint_(std::move(endpoint)),
+        security_(std::move(security)),
+        stub_(NewChannel(endpoint_, security_)) {}
+
+  absl::StatusOr<v1::StatusResponse> Status(
+      const v1::StatusRequest& request) override {
+    return Call(&Stub::Status, request);
+  }
+  absl::StatusOr<v1::DrainResponse> Drain(
+      const v1::DrainRequest& request) override {
+    return Call(&Stub::Drain, request);
+  }
+
+ private:
+  using Stub = v1::CoordinatorService::Stub;
+
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Call(
+      grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                   Response*),
+      const Request& request) {
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() +
+                         std::chrono::seconds(10));
+    Response response;
+    const grpc::Status status = (stub_.*method)(&context, request, &response);
+    if (status.ok()) return response;
+    absl::Status error = Explain(status, endpoint_, security_);
+    if (!absl::IsUnavailable(error)) return error;
+    return absl::UnavailableError(StrCat("cannot reach the coordinator at ",
+                                         endpoint_.ToString(), ": ",
+                                         error.message()));
+  }
+
+  wire::Endpoint endpoint_;
+  Security security_;
+  Stub stub_;
+};
+
+}  // namespace
+
+std::unique_ptr<Dialer> NewGrpcDialer(Security security) {
+  return std::make_unique<GrpcDialer>(std::move(security));
+}
+
+std::unique_ptr<Operations> DialOperations(const wire::Endpoint& endpoint,
+                                           Security security) {
+  return std::make_unique<RemoteOperations>(endpoint, std::move(security));
+}
+
+}  // namespace muster::transport

@@ -1,0 +1,214 @@
+// The server's side of grpc_carrier.h.
+#include <grpcpp/health_check_service_interface.h>
+#include <netdb.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <thread>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/strings/str_cat.h"
+#include "muster/v1/service.grpc.pb.h"
+#include "transport/grpc_carrier.h"
+#include "transport/grpc_link.h"
+#include "wire/environment.h"
+#include "wire/error.h"
+#include "wire/limits.h"
+
+namespace muster::transport {
+namespace {
+
+using Generated = v1::CoordinatorService;
+using ServerStream =
+    grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
+
+// Link carries raw bytes, as frames are put together from encoded pieces.
+class Service final
+    : public Generated::WithRawMethod_Link<Generated::WithCallbackMethod_Status<
+          Generated::WithCallbackMethod_Drain<Generated::Service>>> {
+ public:
+  explicit Service(Operations& operations) : operations_(operations) {}
+
+  grpc::ServerUnaryReactor* Status(grpc::CallbackServerContext* context,
+                                   const v1::StatusRequest* request,
+                                   v1::StatusResponse* response) override {
+    return Reply(context, operations_.Status(*request), response);
+  }
+  grpc::ServerUnaryReactor* Drain(grpc::CallbackServerContext* context,
+                                  const v1::DrainRequest* request,
+                                  v1::DrainResponse* response) override {
+    return Reply(context, operations_.Drain(*request), response);
+  }
+
+ private:
+  template <typename Response>
+  static grpc::ServerUnaryReactor* Reply(grpc::CallbackServerContext* context,
+                                         absl::StatusOr<Response> result,
+                                         Response* response) {
+    const grpc::Status status(
+        static_cast<grpc::StatusCode>(result.status().code()),
+        std::string(result.status().message()));
+    if (result.ok()) *response = *std::move(result);
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    reactor->Finish(status);
+    return reactor;
+  }
+
+  Operations& operations_;
+};
+
+// What the links of one listener share. The last to let go ends the queue.
+struct Door {
+  Service& service;
+  grpc::ServerCompletionQueue& queue;
+  Acceptor acceptor;
+  ~Door() { queue.Shutdown(); }
+};
+
+class ServerLink final : public GrpcLink<ServerStream> {
+ public:
+  // Waits for a client, and then for the next one in a new link.
+  static void Await(std::shared_ptr<Door> door) {
+    auto* link = new ServerLink(std::move(door));
+    grpc::ServerCompletionQueue* queue = &link->door_->queue;
+    link->door_->service.RequestLink(&link->context_, &link->call_, queue,
+                                     queue, &link->on_client_);
+  }
+
+ private:
+  explicit ServerLink(std::shared_ptr<Door> door)
+      : GrpcLink(door->queue), door_(std::move(door)) {}
+
+  void Cancel() override { context_.TryCancel(); }
+  bool CanFinishWhileReading() const override { return true; }
+  void StartFinish(Completion* done) override {
+    call_.Finish(grpc::Status::OK, done);
+  }
+  absl::Status Cause() const override { return absl::OkStatus(); }
+
+  std::shared_ptr<Door> door_;
+  grpc::ServerContext context_;
+  ServerStream call_{&context_};
+  Completion on_client_ = [this](bool ok) {
+    if (!ok) {
+      delete this;
+      return;
+    }
+    Await(door_);
+    Adopt(&call_, door_->acceptor(this));
+    const Completion open = on_open();
+    open(true);
+  };
+};
+
+// gRPC is content with any one of a name's addresses, and does not say why it
+// has none. Two daemons could then share "localhost".
+absl::Status CheckFree(const wire::Endpoint& endpoint) {
+  const std::string what = "cannot listen on " + endpoint.ToString();
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error =
+          getaddrinfo(endpoint.host.c_str(),
+                      absl::StrCat(endpoint.port).c_str(), &hints, &found)) {
+    return wire::Invalid(what, ": ", gai_strerror(error));
+  }
+  int error = 0;
+  bool any = false;
+  for (const addrinfo* a = found; a != nullptr && error != EADDRINUSE;
+       a = a->ai_next) {
+    const int fd = socket(a->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const int on = 1;
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    error = bind(fd, a->ai_addr, a->ai_addrlen) == 0 ? 0 : errno;
+    any = any || error == 0;
+    close(fd);
+  }
+  freeaddrinfo(found);
+  return absl::ErrnoToStatus(any && error != EADDRINUSE ? 0 : error, what);
+}
+
+std::shared_ptr<grpc::ServerCredentials> ToCredentials(
+    const Security& security) {
+  if (!security.has_value()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(
+      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = security->certificate;
+  options.pem_key_cert_pairs.push_back({security->key, security->certificate});
+  return grpc::SslServerCredentials(options);
+}
+
+class GrpcListener final : public Listener {
+ public:
+  GrpcListener(wire::Endpoint endpoint, Operations& operations)
+      : endpoint_(std::move(endpoint)), service_(operations) {}
+
+  ~GrpcListener() override {
+    if (server_ == nullptr) return;
+    // Calls that are still open after this moment are cancelled.
+    server_->Shutdown(std::chrono::system_clock::now() +
+                      std::chrono::milliseconds(200));
+    door_.reset();
+    thread_.join();
+  }
+
+  absl::Status Start(const Security& security, Acceptor acceptor) {
+    constexpr int kIdleMs = 30'000;
+    constexpr int kAwaitedClients = 32;
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::ServerBuilder builder;
+    const std::string address = endpoint_.ToString();
+    builder.AddListeningPort(address, ToCredentials(security), &endpoint_.port);
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMs);
+    // A window that grows by probing costs a ping for every few frames.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
+                               static_cast<int>(2 * wire::kMaxFrame));
+    builder.SetMaxReceiveMessageSize(2 * wire::kMaxFrame);
+    builder.RegisterService(&service_);
+    queue_ = builder.AddCompletionQueue();
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) {
+      return absl::UnavailableError("cannot listen on " + address);
+    }
+    server_->GetHealthCheckService()->SetServingStatus(
+        Generated::service_full_name(), true);
+    door_ = std::make_shared<Door>(service_, *queue_, std::move(acceptor));
+    for (int i = 0; i < kAwaitedClients; ++i) ServerLink::Await(door_);
+    thread_ = std::thread([this] { RunCompletions(*queue_); });
+    return absl::OkStatus();
+  }
+
+  wire::Endpoint endpoint() const override { return endpoint_; }
+
+ private:
+  wire::Endpoint endpoint_;
+  Service service_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::Server> server_;
+  std::shared_ptr<Door> door_;
+  std::thread thread_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Listener>> ListenGrpc(
+    const wire::Endpoint& endpoint, const Security& security, Acceptor acceptor,
+    Operations& operations) {
+  MUSTER_RETURN_IF_ERROR(CheckFree(endpoint));
+  auto listener = std::make_unique<GrpcListener>(endpoint, operations);
+  MUSTER_RETURN_IF_ERROR(listener->Start(security, std::move(acceptor)));
+  return listener;
+}
+
+void QuietGrpcLogs() {
+  if (!wire::GetEnv("GRPC_VERBOSITY").empty()) return;
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+}
+
+}  // namespace muster::transport

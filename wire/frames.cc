@@ -1,0 +1,113 @@
+#include "wire/frames.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "google/protobuf/io/coded_stream.h"
+#include "wire/error.h"
+#include "wire/limits.h"
+
+namespace muster::wire {
+namespace {
+
+using google::protobuf::io::CodedOutputStream;
+
+// Room for the fields around a chunk's data.
+constexpr size_t kChunkOverhead = 64;
+
+static_assert(int{v1::ClientFrame::kChunkFieldNumber} ==
+              int{v1::ServerFrame::kChunkFieldNumber});
+
+void AppendTagAndVarint(absl::Cord& out, uint32_t tag, uint64_t value) {
+  std::array<uint8_t, 16> buffer{};
+  uint8_t* end = CodedOutputStream::WriteVarint32ToArray(tag, buffer.data());
+  end = CodedOutputStream::WriteVarint64ToArray(value, end);
+  out.Append(std::string_view(reinterpret_cast<const char*>(buffer.data()),
+                              end - buffer.data()));
+}
+
+}  // namespace
+
+void AppendField(absl::Cord& out, int field, const absl::Cord& value) {
+  constexpr uint32_t kLengthDelimited = 2;
+  AppendTagAndVarint(out, field << 3 | kLengthDelimited, value.size());
+  out.Append(value);
+}
+
+void AppendNumber(absl::Cord& out, int field, uint64_t value) {
+  AppendTagAndVarint(out, field << 3, value);
+}
+
+const size_t Outbox::kLargestWhole = kMaxFrame - kChunkOverhead;
+
+void Outbox::Push(absl::Cord message) {
+  bytes_ += message.size();
+  if (message.size() > kLargestWhole) {
+    oversize_.push_back(std::move(message));
+  } else if (!whole_.empty() &&
+             whole_.back().size() + message.size() <= kLargestWhole) {
+    whole_.back().Append(std::move(message));
+  } else {
+    whole_.push_back(std::move(message));
+  }
+}
+
+absl::Cord Outbox::TakeFrame() {
+  absl::Cord frame;
+  if (!whole_.empty()) {
+    frame = std::move(whole_.front());
+    whole_.pop_front();
+    bytes_ -= frame.size();
+  }
+  // No chunk may pass a whole message, which may have been queued before it.
+  if (oversize_.empty() || !whole_.empty()) return frame;
+
+  const absl::Cord& message = oversize_.front();
+  const size_t size =
+      std::min(kLargestWhole - frame.size(), message.size() - offset_);
+  absl::Cord chunk;
+  AppendNumber(chunk, v1::Chunk::kTotalFieldNumber, message.size());
+  AppendNumber(chunk, v1::Chunk::kOffsetFieldNumber, offset_);
+  AppendField(chunk, v1::Chunk::kDataFieldNumber,
+              message.Subcord(offset_, size));
+  AppendField(frame, v1::ClientFrame::kChunkFieldNumber, chunk);
+  bytes_ -= size;
+  offset_ += size;
+  if (offset_ == message.size()) {
+    oversize_.pop_front();
+    offset_ = 0;
+  }
+  return frame;
+}
+
+template <typename Frame>
+absl::Status Inbox<Frame>::Decode(const absl::Cord& bytes, Frame& frame) {
+  MUSTER_RETURN_IF_ERROR(CheckSize("the frame", bytes.size(), kMaxFrame));
+  if (!frame.ParseFromString(bytes)) {
+    return Invalid("the frame is not a valid ", frame.GetTypeName());
+  }
+  if (!frame.has_chunk()) return absl::OkStatus();
+
+  v1::Chunk& chunk = *frame.mutable_chunk();
+  const uint64_t total = chunk.total();
+  MUSTER_RETURN_IF_ERROR(CheckSize("the chunked frame", total, kMaxMessage));
+  if (chunk.offset() != partial_.size() ||
+      partial_.size() + chunk.data().size() > total) {
+    return Invalid("a chunk has ", chunk.data().size(), " bytes at offset ",
+                   chunk.offset(), " of ", total, ", but ", partial_.size(),
+                   " bytes came before it");
+  }
+  partial_.Append(std::move(*chunk.mutable_data()));
+  frame.clear_chunk();
+  if (partial_.size() == total &&
+      !frame.MergeFromString(std::exchange(partial_, {}))) {
+    return Invalid("the chunks are not a valid ", frame.GetTypeName());
+  }
+  return absl::OkStatus();
+}
+
+template class Inbox<v1::ClientFrame>;
+template class Inbox<v1::ServerFrame>;
+
+}  // namespace muster::wire

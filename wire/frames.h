@@ -1,0 +1,65 @@
+// Packs messages into frames of bounded size, and unpacks them.
+//
+// Encoded protobuf fields can be concatenated, so a frame is built from pieces
+// that were encoded earlier, and a piece that many links carry is encoded once.
+// Nothing here blocks or is thread-safe.
+#ifndef MUSTER_WIRE_FRAMES_H_
+#define MUSTER_WIRE_FRAMES_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/strings/cord.h"
+#include "muster/v1/link.pb.h"
+
+namespace muster::wire {
+
+// Appends the encoding of a bytes or message field.
+void AppendField(absl::Cord& out, int field, const absl::Cord& value);
+
+// Appends the encoding of an unsigned or boolean field.
+void AppendNumber(absl::Cord& out, int field, uint64_t value);
+
+// What is waiting to be written to one link.
+class Outbox {
+ public:
+  // Messages up to this size keep their order. Larger ones go in chunks.
+  static const size_t kLargestWhole;
+
+  // Queues encoded fields of a ClientFrame or ServerFrame.
+  void Push(absl::Cord message);
+
+  // Returns the next frame: whole messages first, then a chunk if one fits.
+  absl::Cord TakeFrame();
+
+  bool empty() const { return whole_.empty() && oversize_.empty(); }
+  size_t bytes() const { return bytes_; }
+
+ private:
+  std::list<absl::Cord> whole_;  // Each is at most one frame.
+  std::list<absl::Cord> oversize_;
+  size_t offset_ = 0;  // How much of oversize_.front() is sent.
+  size_t bytes_ = 0;
+};
+
+// Decodes the frames of one link. Frame is ClientFrame or ServerFrame.
+template <typename Frame>
+class Inbox {
+ public:
+  // Decodes `bytes` into `frame`, and merges into it the oversize frame that
+  // they complete, if any. After an error, the link must be closed.
+  absl::Status Decode(const absl::Cord& bytes, Frame& frame);
+
+ private:
+  absl::Cord partial_;
+};
+
+extern template class Inbox<v1::ClientFrame>;
+extern template class Inbox<v1::ServerFrame>;
+
+}  // namespace muster::wire
+
+#endif  // MUSTER_WIRE_FRAMES_H_
