@@ -1,0 +1,216 @@
+#include "server/core/coordinator.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/core/formation.h"
+#include "server/core/liveness.h"
+#include "server/core/operators.h"
+#include "server/core/records.h"
+#include "server/core/requests.h"
+#include "server/core/state.h"
+#include "wire/error.h"
+#include "wire/limits.h"
+
+namespace muster::core {
+namespace {
+
+// A link is not read while this much is waiting to be written to it.
+constexpr size_t kPauseBytes = 4 * wire::kMiB;
+constexpr int kRequestsInTurn = 2048;
+
+void SayGoodbye(State& state, Link& link, const absl::Status& reason) {
+  v1::ServerFrame frame;
+  *frame.mutable_goodbye() = wire::ToProto(reason);
+  link.outbox.Push(frame.SerializeAsCord());
+  link.closing = true;
+  state.MarkChanged(link);
+}
+
+uint32_t Milliseconds(absl::Duration duration) {
+  return static_cast<uint32_t>(absl::ToInt64Milliseconds(duration));
+}
+
+absl::Status Greet(const Options& options, Link& link) {
+  if (!link.frame.has_hello()) {
+    return wire::Invalid("the first frame has no hello");
+  }
+  const uint32_t version = link.frame.hello().version();
+  if (version != wire::kProtocolVersion) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the client speaks version ", version,
+        " of the protocol, but the coordinator speaks version ",
+        wire::kProtocolVersion, "; use one release of muster for both"));
+  }
+  v1::ServerFrame frame;
+  v1::ServerHello& hello = *frame.mutable_hello();
+  hello.set_version(wire::kProtocolVersion);
+  hello.set_heartbeat_ms(Milliseconds(options.heartbeat));
+  hello.set_silence_ms(Milliseconds(options.silence));
+  hello.set_reopen_ms(Milliseconds(options.reopen));
+  hello.set_embedded(options.embedded);
+  link.outbox.Push(frame.SerializeAsCord());
+  link.greeted = true;
+  return absl::OkStatus();
+}
+
+absl::Status Accept(const Options& options, Link& link,
+                    const absl::Cord& bytes) {
+  MUSTER_RETURN_IF_ERROR(link.inbox.Decode(bytes, link.frame));
+  if (!link.greeted) MUSTER_RETURN_IF_ERROR(Greet(options, link));
+  for (const v1::Batch& batch : link.frame.batches()) {
+    MUSTER_RETURN_IF_ERROR(CheckBatch(batch));
+  }
+  if (link.frame.ping()) {
+    absl::Cord pong;
+    wire::AppendNumber(pong, v1::ServerFrame::kPongFieldNumber, 1);
+    link.outbox.Push(std::move(pong));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Coordinator::Coordinator(const Options& options, Records journal)
+    : state_(std::make_unique<State>(options)) {
+  State& state = *state_;
+  for (Record& record : journal) Apply(state, record);
+  for (auto& [name, job] : state.jobs) {
+    GrantAmnesty(state, job);
+    for (const auto& [order, member] : job.members) AwaitReturn(state, *member);
+    state.MarkChanged(job);
+  }
+  SettleJobs(state);
+}
+
+Coordinator::~Coordinator() = default;
+
+void Coordinator::Advance(Instant now) {
+  State& state = *state_;
+  const absl::Duration gap =
+      std::max(now - std::exchange(last_advance_, now), absl::ZeroDuration());
+  if (gap > state.options.heartbeat) {
+    for (auto& [name, job] : state.jobs) GrantAmnesty(state, job);
+    return;
+  }
+  const Instant until = state.now + gap;
+  while (state.timers.next() <= until) {
+    state.now = std::max(state.now, state.timers.next());
+    state.timers.RunNext();
+    SettleJobs(state);
+  }
+  state.now = until;
+}
+
+Instant Coordinator::NextAdvance() const {
+  return last_advance_ + std::min(state_->timers.next() - state_->now,
+                                  state_->options.heartbeat / 4);
+}
+
+Coordinator::LinkId Coordinator::Open() {
+  const LinkId id = ++state_->last_link;
+  Link& link = state_->links[id];
+  link.id = id;
+  link.last_heard = state_->now;
+  WatchLink(*state_, link);
+  return id;
+}
+
+void Coordinator::Close(LinkId id) {
+  HandleClosure(*state_, state_->links.at(id));
+  state_->links.erase(id);
+  SettleJobs(*state_);
+}
+
+Coordinator::Input Coordinator::InputOf(LinkId id) const {
+  const Link& link = state_->links.at(id);
+  if (link.closing) return Input::kClose;
+  if (link.outbox.bytes() > kPauseBytes) return Input::kPaused;
+  return link.batch < link.frame.batches_size() ? Input::kWork : Input::kRead;
+}
+
+void Coordinator::Receive(LinkId id, const absl::Cord& frame) {
+  Link& link = state_->links.at(id);
+  if (link.closing) return;
+  link.last_heard = state_->now;
+  link.batch = 0;
+  link.request = -1;
+  if (absl::Status error = Accept(state_->options, link, frame); !error.ok()) {
+    SayGoodbye(*state_, link, error);
+    return;
+  }
+  Work(id);
+}
+
+void Coordinator::Work(LinkId id) {
+  State& state = *state_;
+  Link& link = state.links.at(id);
+  state.MarkChanged(link);
+  for (int turn = 0; turn < kRequestsInTurn && InputOf(id) == Input::kWork;
+       ++turn) {
+    v1::Batch& batch = *link.frame.mutable_batches(link.batch);
+    if (link.request < 0) {
+      BeginBatch(state, link, batch);
+    } else {
+      HandleRequest(state, link, batch, *batch.mutable_requests(link.request));
+    }
+    SettleJobs(state);
+    if (++link.request == batch.requests_size()) {
+      ++link.batch;
+      link.request = -1;
+    }
+  }
+  if (link.batch == link.frame.batches_size()) link.frame = {};
+}
+
+absl::Cord Coordinator::TakeFrame(LinkId id) {
+  Link& link = state_->links.at(id);
+  // Heartbeats are not read during a pause, so taking replies stands for them.
+  if (link.outbox.bytes() > kPauseBytes) link.last_heard = state_->now;
+  return link.outbox.TakeFrame();
+}
+
+void Coordinator::Stop(const absl::Status& reason) {
+  for (auto& [id, link] : state_->links) {
+    if (!state_->options.journaled) SayGoodbye(*state_, link, reason);
+    link.closing = true;
+    state_->MarkChanged(link);
+  }
+}
+
+std::vector<Coordinator::LinkId> Coordinator::TakeChangedLinks() {
+  std::vector<LinkId> ids = std::exchange(state_->changed_links, {});
+  std::erase_if(ids, [&](LinkId id) {
+    auto it = state_->links.find(id);
+    if (it == state_->links.end()) return true;
+    it->second.listed = false;
+    return false;
+  });
+  return ids;
+}
+
+Coordinator::Records Coordinator::TakeRecords() {
+  return std::exchange(state_->records, {});
+}
+
+std::vector<std::string> Coordinator::TakeLog() {
+  return std::exchange(state_->log, {});
+}
+
+Coordinator::Records Coordinator::Snapshot() const {
+  return core::Snapshot(*state_);
+}
+
+absl::StatusOr<v1::StatusResponse> Coordinator::Status(
+    const v1::StatusRequest& request) {
+  return HandleStatus(*state_, request);
+}
+
+absl::StatusOr<v1::DrainResponse> Coordinator::Drain(
+    const v1::DrainRequest& request) {
+  absl::StatusOr<v1::DrainResponse> response = HandleDrain(*state_, request);
+  SettleJobs(*state_);
+  return response;
+}
+
+}  // namespace muster::core

@@ -1,0 +1,210 @@
+#include "server/core/key_store.h"
+
+#include "wire/frames.h"
+#include "wire/limits.h"
+
+namespace muster::core {
+namespace {
+
+// Takes over a large string's buffer, and copies a small one.
+absl::Cord TakeValue(KeyStore::Change& change) {
+  return absl::Cord(std::move(*change.mutable_value()));
+}
+
+// A watch may hold one change of the largest size, and a little more.
+constexpr size_t kMaxWatchBytes = wire::kMaxValue + wire::kMiB;
+
+}  // namespace
+
+std::vector<Call> KeyStore::Apply(Change& change) {
+  const std::string& key = change.key();
+  const Call watch{change.owner(), change.watch()};
+  switch (change.kind()) {
+    case Change::KIND_PUT:
+    case Change::KIND_APPEND: {
+      auto [it, added] = entries_.try_emplace(key);
+      Entry& entry = it->second;
+      if (added) Charge(key.size() + kOverhead);
+      if (change.kind() == Change::KIND_PUT) {
+        Refund(entry.value.size());
+        entry.value.Clear();
+        if (entry.owner != 0) owned_.erase({entry.owner, key});
+        entry.owner = change.owner();
+        if (entry.owner != 0) owned_.emplace(entry.owner, key);
+      }
+      Charge(change.value().size());
+      entry.value.Append(TakeValue(change));
+      return Publish(key, &entry.value);
+    }
+    case Change::KIND_ERASE:
+      Erase(key);
+      return Publish(key, nullptr);
+    case Change::KIND_PUSH:
+      Charge(key.size() + change.value().size() + kOverhead);
+      queues_[key].push_back(TakeValue(change));
+      break;
+    case Change::KIND_POP: {
+      std::deque<absl::Cord>& queue = queues_.at(key);
+      Refund(key.size() + queue.front().size() + kOverhead);
+      queue.pop_front();
+      if (queue.empty()) queues_.erase(key);
+      break;
+    }
+    case Change::KIND_WATCH:
+      AddWatch(change);
+      break;
+    case Change::KIND_TRIM:
+      Trim(watches_.at(watch), change.position());
+      break;
+    case Change::KIND_UNWATCH: {
+      const Watch gone = std::move(watches_.extract(watch).mapped());
+      Refund(gone.bytes + gone.prefix.size() + kOverhead);
+      auto& same_length = by_prefix_.at(gone.prefix.size());
+      same_length.at(gone.prefix).erase(watch);
+      if (same_length.at(gone.prefix).empty()) same_length.erase(gone.prefix);
+      if (same_length.empty()) by_prefix_.erase(gone.prefix.size());
+      break;
+    }
+    default:
+      break;
+  }
+  return {};
+}
+
+void KeyStore::Erase(const std::string& key) {
+  auto it = entries_.find(key);
+  Refund(key.size() + it->second.value.size() + kOverhead);
+  if (it->second.owner != 0) owned_.erase({it->second.owner, key});
+  entries_.erase(it);
+}
+
+void KeyStore::AddWatch(const Change& change) {
+  const Call id{change.owner(), change.watch()};
+  Watch& watch = watches_[id];
+  watch.prefix = change.key();
+  watch.position = change.position();
+  watch.overflowed = change.overflowed();
+  for (const std::string& encoded : change.changes()) {
+    watch.changes.emplace_back(encoded);
+    watch.bytes += encoded.size() + kOverhead;
+  }
+  Charge(watch.bytes + watch.prefix.size() + kOverhead);
+  by_prefix_[watch.prefix.size()][watch.prefix].insert(id);
+}
+
+void KeyStore::Trim(Watch& watch, uint64_t position) {
+  for (; watch.position < position && !watch.changes.empty();
+       ++watch.position) {
+    const size_t bytes = watch.changes.front().size() + kOverhead;
+    watch.bytes -= bytes;
+    Refund(bytes);
+    watch.changes.pop_front();
+  }
+}
+
+std::vector<Call> KeyStore::Publish(const std::string& key,
+                                    const absl::Cord* value) {
+  std::vector<Call> told;
+  for (const auto& [length, prefixes] : by_prefix_) {
+    auto it = prefixes.find(std::string_view(key).substr(0, length));
+    if (it == prefixes.end()) continue;
+    told.insert(told.end(), it->second.begin(), it->second.end());
+  }
+  if (told.empty()) return told;
+
+  absl::Cord change;
+  wire::AppendField(change, v1::Change::kKeyFieldNumber, absl::Cord(key));
+  if (value != nullptr) {
+    wire::AppendField(change, v1::Change::kValueFieldNumber, *value);
+  } else {
+    wire::AppendNumber(change, v1::Change::kDeletedFieldNumber, 1);
+  }
+  absl::Cord field;
+  wire::AppendField(field, v1::Result::kChangesFieldNumber, change);
+  const size_t bytes = field.size() + kOverhead;
+  for (const Call id : told) {
+    Watch& watch = watches_.at(id);
+    watch.overflowed = watch.overflowed || watch.bytes + bytes > kMaxWatchBytes;
+    if (watch.overflowed) continue;
+    watch.changes.push_back(field);
+    watch.bytes += bytes;
+    Charge(bytes);
+  }
+  return told;
+}
+
+void KeyStore::Snapshot(absl::FunctionRef<void(Change)> emit) const {
+  const auto make = [](Change::Kind kind, const std::string& key,
+                       const absl::Cord& value, MemberId owner) {
+    Change change;
+    change.set_kind(kind);
+    change.set_key(key);
+    change.set_value(std::string(value));
+    change.set_owner(owner);
+    return change;
+  };
+  for (const auto& [key, entry] : entries_) {
+    emit(make(Change::KIND_PUT, key, entry.value, entry.owner));
+  }
+  for (const auto& [name, queue] : queues_) {
+    for (const absl::Cord& item : queue) {
+      emit(make(Change::KIND_PUSH, name, item, 0));
+    }
+  }
+  // Watches come last, so that they do not see the keys above as changes.
+  for (const auto& [id, watch] : watches_) {
+    Change change = make(Change::KIND_WATCH, watch.prefix, {}, id.member);
+    change.set_watch(id.number);
+    change.set_position(watch.position);
+    change.set_overflowed(watch.overflowed);
+    for (const absl::Cord& encoded : watch.changes) {
+      change.add_changes(std::string(encoded));
+    }
+    emit(std::move(change));
+  }
+}
+
+const KeyStore::Entry* KeyStore::Find(std::string_view key) const {
+  auto it = entries_.find(key);
+  return it == entries_.end() ? nullptr : &it->second;
+}
+
+const std::deque<absl::Cord>* KeyStore::FindQueue(std::string_view name) const {
+  auto it = queues_.find(name);
+  return it == queues_.end() ? nullptr : &it->second;
+}
+
+const KeyStore::Watch* KeyStore::FindWatch(Call watch) const {
+  auto it = watches_.find(watch);
+  return it == watches_.end() ? nullptr : &it->second;
+}
+
+std::vector<std::string> KeyStore::KeysOwnedBy(MemberId member) const {
+  std::vector<std::string> keys;
+  for (auto it = owned_.lower_bound({member, ""});
+       it != owned_.end() && it->first == member; ++it) {
+    keys.push_back(it->second);
+  }
+  return keys;
+}
+
+std::vector<uint64_t> KeyStore::WatchesOf(MemberId member) const {
+  std::vector<uint64_t> numbers;
+  for (auto it = watches_.lower_bound({member, 0});
+       it != watches_.end() && it->first.member == member; ++it) {
+    numbers.push_back(it->first.number);
+  }
+  return numbers;
+}
+
+void KeyStore::Charge(size_t bytes) {
+  bytes_ += bytes;
+  job_bytes_ += bytes;
+}
+
+void KeyStore::Refund(size_t bytes) {
+  bytes_ -= bytes;
+  job_bytes_ -= bytes;
+}
+
+}  // namespace muster::core

@@ -1,0 +1,98 @@
+#ifndef MUSTER_SERVER_CORE_KEY_STORE_H_
+#define MUSTER_SERVER_CORE_KEY_STORE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
+#include "absl/functional/function_ref.h"
+#include "absl/strings/cord.h"
+#include "muster/journal/v1/journal.pb.h"
+
+namespace muster::core {
+
+using MemberId = uint64_t;
+
+// One request of one member.
+struct Call {
+  MemberId member = 0;
+  uint64_t number = 0;
+  auto operator<=>(const Call&) const = default;
+};
+
+// The contents of one store: keys, queues and watches. It knows nothing of
+// requests or waiting. Not thread-safe.
+class KeyStore {
+ public:
+  using Change = journal::v1::StoreChange;
+
+  // What a key or an item is charged beyond its bytes.
+  static constexpr size_t kOverhead = 64;
+
+  struct Entry {
+    absl::Cord value;
+    MemberId owner = 0;
+  };
+  using Entries = absl::btree_map<std::string, Entry>;
+
+  struct Watch {
+    std::string prefix;
+    uint64_t position = 0;  // Of changes.front().
+    // Each is an encoded Result.changes field.
+    std::deque<absl::Cord> changes;
+    size_t bytes = 0;
+    bool overflowed = false;
+  };
+
+  // Keeps `job_bytes`, which must outlive the store, up to date.
+  explicit KeyStore(size_t& job_bytes) : job_bytes_(job_bytes) {}
+  KeyStore(const KeyStore&) = delete;
+  KeyStore& operator=(const KeyStore&) = delete;
+  ~KeyStore() { job_bytes_ -= bytes_; }
+
+  // The only way to change the store, so that a replay gives the same one.
+  // Takes the value out of `change`. Returns the watches that saw it.
+  std::vector<Call> Apply(Change& change);
+
+  // Emits changes that rebuild the store.
+  void Snapshot(absl::FunctionRef<void(Change)> emit) const;
+
+  // Pointers are null for what does not exist, and last until the next Apply.
+  const Entry* Find(std::string_view key) const;
+  const std::deque<absl::Cord>* FindQueue(std::string_view name) const;
+  const Watch* FindWatch(Call watch) const;
+  const Entries& entries() const { return entries_; }
+
+  std::vector<std::string> KeysOwnedBy(MemberId member) const;
+  std::vector<uint64_t> WatchesOf(MemberId member) const;
+
+ private:
+  void Erase(const std::string& key);
+  void AddWatch(const Change& change);
+  void Trim(Watch& watch, uint64_t position);
+  std::vector<Call> Publish(const std::string& key, const absl::Cord* value);
+  void Charge(size_t bytes);
+  void Refund(size_t bytes);
+
+  size_t& job_bytes_;
+  size_t bytes_ = 0;
+  Entries entries_;
+  absl::btree_set<std::pair<MemberId, std::string>> owned_;
+  std::map<std::string, std::deque<absl::Cord>, std::less<>> queues_;
+  std::map<Call, Watch> watches_;
+  // The watches by the length of their prefix, and then by prefix.
+  std::map<size_t, std::map<std::string, absl::btree_set<Call>, std::less<>>>
+      by_prefix_;
+};
+
+}  // namespace muster::core
+
+#endif  // MUSTER_SERVER_CORE_KEY_STORE_H_

@@ -1,0 +1,137 @@
+#include "server/core/liveness.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "server/core/membership.h"
+#include "wire/text.h"
+
+namespace muster::core {
+namespace {
+
+// Closures on this many hosts at once point to the network, not the members.
+constexpr size_t kManyHosts = 3;
+// A member that keeps reconnecting cannot prolong an amnesty beyond this.
+constexpr int kLongestAmnestyInSilences = 6;
+
+void Sentence(State& state, Member& member, Instant when, std::string fate) {
+  member.absence.Set(state.timers, when,
+                     [&state, &member, fate = std::move(fate)] {
+                       const Instant until = member.job->amnesty_until;
+                       if (state.now < until) {
+                         Sentence(state, member, until, fate);
+                       } else {
+                         RemoveDead(state, member, fate);
+                       }
+                     });
+}
+
+std::string SilentFate(const State& state) {
+  return absl::StrCat("was silent for ",
+                      wire::FormatDuration(state.options.silence));
+}
+
+void CheckSilence(State& state, Link& link) {
+  if (state.now < link.last_heard + state.options.silence) {
+    WatchLink(state, link);
+    return;
+  }
+  // The link stays open for as long as an amnesty covers anyone on it.
+  Instant pardoned = -kNever;
+  for (const MemberId id :
+       std::vector(link.members.begin(), link.members.end())) {
+    Member& member = state.members.at(id);
+    if (state.now < member.job->amnesty_until) {
+      pardoned = std::max(pardoned, member.job->amnesty_until);
+    } else {
+      RemoveDead(state, member, SilentFate(state));
+    }
+  }
+  if (link.members.empty()) {
+    link.closing = true;
+    state.MarkChanged(link);
+  } else {
+    link.silence.Set(state.timers, pardoned,
+                     [&state, &link] { CheckSilence(state, link); });
+  }
+}
+
+void CountClosure(State& state, const Member& member) {
+  Job& job = *member.job;
+  if (state.now > job.closures_began + state.options.reopen) {
+    job.closures_began = state.now;
+    job.closed_hosts.clear();
+  }
+  if (job.closed_hosts.size() < kManyHosts &&
+      job.closed_hosts.insert(member.join().host()).second &&
+      job.closed_hosts.size() == kManyHosts) {
+    GrantAmnesty(state, job);
+  }
+}
+
+}  // namespace
+
+void WatchLink(State& state, Link& link) {
+  link.silence.Set(state.timers, link.last_heard + state.options.silence,
+                   [&state, &link] { CheckSilence(state, link); });
+}
+
+void Attach(State& state, Member& member, Link& link) {
+  Detach(state, member);
+  Job& job = *member.job;
+  member.link = &link;
+  link.members.insert(member.id());
+  member.absence.Cancel();
+  if (!member.is_launcher()) ++job.connected;
+  if (state.now < job.amnesty_until) {
+    const absl::Duration silence = state.options.silence;
+    job.amnesty_until =
+        std::min(state.now + silence,
+                 job.amnesty_began + kLongestAmnestyInSilences * silence);
+  }
+  UpdateReadiness(state, member);
+  state.MarkChanged(job);
+}
+
+void Detach(State& state, Member& member) {
+  if (member.link == nullptr) return;
+  std::exchange(member.link, nullptr)->members.erase(member.id());
+  if (!member.is_launcher()) --member.job->connected;
+  UpdateReadiness(state, member);
+}
+
+void HandleClosure(State& state, Link& link) {
+  const Options& options = state.options;
+  // A link that closes after a silence is most likely a client dialling again
+  // across a partition, which gets the whole timeout.
+  const bool was_silent = state.now > link.last_heard + 2 * options.heartbeat;
+  const Instant reopen_by = state.now + options.reopen;
+  while (!link.members.empty()) {
+    Member& member = state.members.at(*link.members.begin());
+    Detach(state, member);
+    CountClosure(state, member);
+    if (was_silent) {
+      Sentence(state, member,
+               std::max(reopen_by, link.last_heard + options.silence),
+               SilentFate(state));
+    } else {
+      Sentence(state, member, reopen_by,
+               "closed its connection without leaving");
+    }
+  }
+}
+
+void GrantAmnesty(State& state, Job& job) {
+  job.amnesty_began = state.now;
+  job.amnesty_until = state.now + state.options.silence;
+}
+
+void AwaitReturn(State& state, Member& member) {
+  Sentence(state, member, state.now,
+           "did not reconnect after the coordinator restarted");
+}
+
+}  // namespace muster::core
