@@ -1,0 +1,214 @@
+"""Times muster beside its peers, turn about, and prints Markdown tables."""
+
+import contextlib
+import functools
+import os
+import pathlib
+import re
+import select
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+
+MUSTER = "bazel-bin/cli/muster"
+CLIENTS = "bazel-bin/bench/clients"
+TRAIN = "bazel-bin/examples/train"
+PEER = "bench/torch_peer.py"
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+SERVE = [MUSTER, "serve", "--listen", "127.0.0.1:0"]
+REPEATS = int(os.environ.get("REPEATS", "3"))
+
+Figures = dict[str, float]
+
+
+def parse(output: str) -> Figures:
+    found = re.findall(r"^(\w+):? ([-+.e\d]+)\b", output, re.MULTILINE)
+    return {name: float(value) for name, value in found}
+
+
+def run(*command: object, **variables: str) -> Figures:
+    words = [str(word) for word in command]
+    done = subprocess.run(
+        words, env=os.environ | variables, capture_output=True, text=True, timeout=600
+    )
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(words)} failed:\n{done.stderr}")
+    return parse(done.stdout)
+
+
+@contextlib.contextmanager
+def started(*command: object, **variables: str) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen(
+        [str(word) for word in command],
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def address_of(server: subprocess.Popen[str]) -> str:
+    assert server.stdout is not None
+    return str(server.stdout.readline().split()[-1])
+
+
+def load(command: list[str], mode: str, count: int, **variables: str) -> Figures:
+    with started(*command, **variables) as server:
+        variables["MUSTER_COORDINATOR"] = address_of(server)
+        return run(CLIENTS, mode, server.pid, count, **variables)
+
+
+def medians(*measures: Callable[[], Figures]) -> list[Figures]:
+    turns = [[measure() for measure in measures] for _ in range(REPEATS)]
+    return [
+        {name: statistics.median(each[name] for each in runs) for name in runs[0]}
+        for runs in zip(*turns, strict=True)
+    ]
+
+
+def row(*cells: object) -> None:
+    def show(cell: object) -> str:
+        if not isinstance(cell, float):
+            return str(cell)
+        return f"{cell:,.0f}" if cell >= 100 else f"{cell:.3g}"
+
+    print("|", " | ".join(map(show, cells)), "|", flush=True)
+
+
+def header(*names: str) -> None:
+    print()
+    row(*names)
+    print("|---" * len(names) + "|")
+
+
+def rounds() -> None:
+    header(
+        "Clients", "Join, ms", "bare", "Barrier, ms", "bare",
+        "CPU a rank and barrier, µs", "bare", "Ratio",
+    )  # fmt: skip
+    for size in (8, 128, 1024):
+        bare = ["bazel-bin/bench/bare_server", str(size)]
+        ours, floor = medians(
+            functools.partial(load, SERVE, "muster", size),
+            functools.partial(load, bare, "bare", size),
+        )
+        names = ("join_ms", "barrier_ms", "barrier_cpu_us")
+        pairs = [side[name] for name in names for side in (ours, floor)]
+        row(size, *pairs, ours["barrier_cpu_us"] / floor["barrier_cpu_us"])
+
+
+def add() -> None:
+    with started(sys.executable, PEER, "serve") as server:
+        address = address_of(server)
+        ours, peer = medians(
+            lambda: load(SERVE, "add", 500_000),
+            lambda: run(sys.executable, PEER, "add", address),
+        )
+    header("One client's `add`", "Calls a second", "Against TCPStore")
+    for name, rate in (ours | peer).items():
+        row(name, rate, rate / peer["tcpstore"])
+
+
+def memory() -> None:
+    header("Short jobs so far", "Daemon's resident memory, MiB")
+    with started(*SERVE) as server:
+        address = address_of(server)
+        for total, count in ((1000, 1000), (10_000, 9000)):
+            run(CLIENTS, "jobs", server.pid, count, MUSTER_COORDINATOR=address)
+            time.sleep(6)  # The daemon returns free memory every five seconds.
+            pages = pathlib.Path(f"/proc/{server.pid}/statm").read_text().split()[1]
+            row(total, int(pages) * os.sysconf("SC_PAGE_SIZE") / 2**20)
+
+
+def collectives() -> None:
+    program = "bazel-bin/bench/collectives"
+    with started(*SERVE) as server:
+        address = address_of(server)
+        gloo, mpi, peer = medians(
+            lambda: run(MUSTER, "run", "-n", 2, program, "gloo", tempfile.mkdtemp()),
+            lambda: run(
+                "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 2,
+                "--mca", "pml", "ob1", "--mca", "btl", "self,sm", program, "mpi",
+                MUSTER_COORDINATOR=address,
+            ),
+            lambda: run(*TORCHRUN, "--nproc-per-node", 2, PEER, "all_reduce"),
+        )  # fmt: skip
+    header("Bytes", "Gloo, µs", "direct", "Ratio", "MPI, µs", "direct", "Ratio")
+    for size in [name[7:] for name in gloo if name.startswith("muster_")]:
+        cells = []
+        for side in (gloo, mpi):
+            ours, direct = side[f"muster_{size}"], side[f"direct_{size}"]
+            cells += [ours, direct, ours / direct]
+        row(f"{int(size):,}", *cells)
+    header("8 bytes on Gloo, µs", "PyTorch", "Ratio")
+    row(gloo["muster_8"], peer["pytorch"], gloo["muster_8"] / peer["pytorch"])
+
+
+def table() -> None:
+    (times,) = medians(lambda: run("bazel-bin/bench/table"))
+    header("Look-up, ns", "Backend table", "`std::shared_mutex`")
+    row("no writer", times["muster"], times["mutex"])
+    row("a writer that never rests", times["muster_writer"], times["mutex_writer"])
+
+
+def recover_directly(*flags: str) -> Figures:
+    with contextlib.ExitStack() as stack:
+        address = address_of(stack.enter_context(started(*SERVE)))
+        command = [TRAIN, "--spares=1", "--kill-rank=2", *flags]
+        workers = [
+            stack.enter_context(
+                started(*command, MUSTER_COORDINATOR=address, WORLD_SIZE="8")
+            )
+            for _ in range(9)
+        ]
+        outputs = [worker.stdout for worker in workers if worker.stdout]
+        while True:
+            for output in select.select(outputs, [], [], 60)[0] or sys.exit("no end"):
+                figures = parse(os.read(output.fileno(), 4096).decode())
+                if "recovered" in figures:
+                    return figures
+
+
+def recovery() -> None:
+    launch = [MUSTER, "run", "--on-failure=replace"]
+    train = [TRAIN, "--kill-rank=2"]
+    ways: dict[str, Callable[[], Figures]] = {
+        "torchrun, restarting all": lambda: run(
+            *TORCHRUN, "--nproc-per-node=8", "--max-restarts=1",
+            "--monitor-interval=0.01", PEER, "recover", tempfile.mkdtemp(),
+            TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1",
+        ),
+        "`muster run`, restarting one": lambda: run(*launch, "-n", 8, *train),
+        "`muster run`, a spare": lambda: run(*launch, "-n", 9, "--spares=1", *train),
+        "directly connected, a spare": recover_directly,
+        "the same, silent instead of killed": lambda: recover_directly("--freeze"),
+    }  # fmt: skip
+    times = [figures["recovered"] for figures in medians(*ways.values())]
+    header("8 Gloo ranks", "From the fault to a good all-reduce, ms", "Times faster")
+    for name, took in zip(ways, times, strict=True):
+        row(name, took, times[0] / took)
+
+
+def main() -> None:
+    every = (rounds, add, memory, collectives, table, recovery)
+    benchmarks = {benchmark.__name__: benchmark for benchmark in every}
+    if unknown := set(sys.argv[1:]) - set(benchmarks):
+        sys.exit(f"no benchmark {', '.join(unknown)}; use: {' '.join(benchmarks)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        tempfile.tempdir = scratch
+        os.environ["MUSTER_CREDENTIAL"] = f"{scratch}/credential.pem"
+        os.environ["OMP_NUM_THREADS"] = "1"
+        run(MUSTER, "credential", "new")
+        for name in sys.argv[1:] or benchmarks:
+            benchmarks[name]()
+
+
+if __name__ == "__main__":
+    main()

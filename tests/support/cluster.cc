@@ -1,0 +1,127 @@
+#include "tests/support/cluster.h"
+
+#include <filesystem>
+#include <optional>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "transport/credential.h"
+#include "wire/clock.h"
+
+namespace muster::testing {
+namespace {
+
+std::string NewCredential() {
+  std::string path = NewFolder() + "/credential.pem";
+  EXPECT_OK(transport::CreateCredential(path));
+  return path;
+}
+
+}  // namespace
+
+Daemon::Daemon(const Command& flags, const std::string& listen,
+               const Command& wrapper)
+    : credential_(NewCredential()),
+      process_(
+          Join(Join(wrapper, {kMuster, "serve", "--listen", listen}), flags),
+          {{"MUSTER_CREDENTIAL", credential_}}),
+      address_(process_.Await("listening on ")) {}
+
+int Daemon::port() const {
+  return std::stoi(address_.substr(address_.rfind(':') + 1));
+}
+
+JoinOptions Daemon::Options(int size, const std::string& job) const {
+  return {.coordinator = address_,
+          .job = job,
+          .size = size,
+          .timeout = absl::Minutes(1),
+          .call_timeout = absl::Minutes(1),
+          .credential = credential_};
+}
+
+Variables Daemon::Environment(int size) const {
+  return {{"MUSTER_COORDINATOR", address_},
+          {"MUSTER_CREDENTIAL", credential_},
+          {"MUSTER_JOB", "job"},
+          {"WORLD_SIZE", size == 0 ? "" : absl::StrCat(size)}};
+}
+
+std::string Daemon::AwaitStatus(const std::string& text) const {
+  std::string output;
+  PollUntil([&] {
+    Process status({kMuster, "status"}, Environment());
+    status.Wait();
+    output = status.output();
+    return output.find(text) != std::string::npos;
+  });
+  EXPECT_THAT(output, HasSubstr(text));
+  return output;
+}
+
+Command Prompt() { return {"--heartbeat=200ms", "--reopen-timeout=500ms"}; }
+
+Command Impatient() { return Join(Prompt(), {"--silence-timeout=2s"}); }
+
+void InParallel(int count, const std::function<void(int)>& body) {
+  std::vector<std::jthread> threads;
+  threads.reserve(count);
+  for (int i = 0; i < count; ++i) threads.emplace_back(body, i);
+}
+
+std::vector<Worker> JoinAll(const JoinOptions& options) {
+  std::vector<std::optional<Worker>> by_rank(options.size);
+  InParallel(options.size, [&](int) {
+    absl::StatusOr<Worker> worker = Worker::Join(options);
+    ASSERT_OK(worker);
+    const int rank = worker->world().rank();
+    by_rank[rank] = *std::move(worker);
+  });
+  std::vector<Worker> workers;
+  workers.reserve(by_rank.size());
+  for (std::optional<Worker>& worker : by_rank) {
+    workers.push_back(std::move(worker).value());
+  }
+  return workers;
+}
+
+void OnEachWorker(int size, const std::function<void(Worker&)>& body) {
+  const Daemon daemon;
+  std::vector<Worker> workers = JoinAll(daemon.Options(size));
+  InParallel(size, [&](int rank) { body(workers[rank]); });
+}
+
+void PollUntil(const std::function<bool()>& done) {
+  const Instant deadline = MonotonicNow() + absl::Minutes(1);
+  while (!done()) {
+    ASSERT_LT(MonotonicNow(), deadline) << "the awaited state never came";
+    absl::SleepFor(absl::Milliseconds(10));
+  }
+}
+
+Variables FakeGpu() {
+#ifdef USE_NCCL
+  const std::string path = std::filesystem::absolute("tests/libfake_gpu.so");
+  if (!std::filesystem::exists(path)) return {};
+  return {{"MUSTER_NCCL_LIBRARY", path}, {"MUSTER_CUDA_LIBRARY", path}};
+#else
+  return {};
+#endif
+}
+
+Variables RealGpu() {
+  return {{"NCCL_SOCKET_IFNAME", "lo"}, {"NCCL_RAS_ENABLE", "0"}};
+}
+
+std::string WhyNoGpu() {
+  Process probe({kMuster, "run", kMusterCheck}, RealGpu());
+  const std::string choice = probe.Await("using ");
+  return choice.starts_with("nccl") ? "" : "no GPU: " + choice;
+}
+
+bool HasBackend(const std::string& name) {
+  return FindBackend(name).value()().ok();
+}
+
+}  // namespace muster::testing

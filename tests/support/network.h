@@ -1,0 +1,60 @@
+// Networks that a test can break. All of them stay on this machine.
+#ifndef MUSTER_TESTS_SUPPORT_NETWORK_H_
+#define MUSTER_TESTS_SUPPORT_NETWORK_H_
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "tests/support/process.h"
+
+namespace muster::testing {
+
+// Forwards TCP connections to a port on loopback. Thread-safe.
+class Proxy {
+ public:
+  explicit Proxy(int target_port);
+  ~Proxy();
+
+  std::string address() const;
+  int connections() const { return connections_; }
+  // Closes every connection. New ones are accepted as before.
+  void Cut();
+  // While true, new connections are closed at once.
+  void Refuse(bool refuse) { refuse_ = refuse; }
+
+ private:
+  void Accept(int target_port);
+
+  int listener_;
+  int port_ = 0;
+  std::atomic<int> connections_ = 0;
+  std::atomic<bool> refuse_ = false;
+  std::mutex mutex_;
+  std::vector<int> sockets_;
+  std::vector<std::jthread> pumps_;
+  std::thread acceptor_;
+};
+
+// Two network namespaces, joined by a cable, with the addresses 10.77.0.1 and
+// 10.77.0.2. They vanish with the object.
+class TwoHosts {
+ public:
+  // Null where namespaces may not be created.
+  static std::unique_ptr<TwoHosts> Create();
+
+  // What to put in front of a command to run it on host 0 or 1.
+  Command On(int host) const;
+  // Drops every packet between the hosts, or stops doing so.
+  void Partition(bool broken) const;
+
+ private:
+  std::vector<std::unique_ptr<Process>> holders_;
+};
+
+}  // namespace muster::testing
+
+#endif  // MUSTER_TESTS_SUPPORT_NETWORK_H_
