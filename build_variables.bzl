@@ -82,6 +82,8 @@ SOURCES = {
         "comm/nccl/absent.cc",
         "comm/nccl/bootstrap.cc",
         "comm/nccl/bootstrap.h",
+        "comm/nccl/handle.cc",
+        "comm/nccl/handle.h",
         "comm/nccl/launch.cc",
         "comm/nccl/launch.h",
         "comm/nccl/library.cc",
@@ -190,9 +192,11 @@ SOURCES = {
         "tests/fake_gpu/nccl.cc",
         "tests/fake_gpu/stream.h",
     ],
+    "tests:libskewed_clock.so": ["tests/skewed_clock.cc"],
     "tests:nccl_test": ["tests/nccl_test.cc"],
     "tests:recovery_test": ["tests/recovery_test.cc"],
     "tests:reference_examples": ["tests/reference_examples.cc"],
+    "tests:resolver_test": ["tests/resolver_test.cc"],
     "tests:script_test": ["tests/script_test.cc"],
     "tests:simulation": [
         "tests/simulation/actor.cc",
@@ -229,6 +233,7 @@ SOURCES = {
     ],
     "wire:wire": [
         "wire/clock.h",
+        "wire/condition.h",
         "wire/endpoint.cc",
         "wire/endpoint.h",
         "wire/environment.h",

@@ -38,11 +38,6 @@ std::string Describe(const Address& address) {
 
 uint64_t ThisLane() { return static_cast<uint64_t>(pthread_self()); }
 
-std::chrono::microseconds Bounded(absl::Duration duration) {
-  return absl::ToChronoMicroseconds(
-      std::clamp(duration, absl::ZeroDuration(), absl::Hours(24 * 365)));
-}
-
 }  // namespace
 
 absl::StatusOr<Address> Address::Parse(std::string_view endpoints,
@@ -78,6 +73,7 @@ class Connection::Handler final : public transport::LinkHandler {
     });
   }
   void OnFrame(absl::Cord frame) override {
+    answered_ = true;
     owner_.Update([&] {
       owner_.session_.Receive(frame, MonotonicNow());
       owner_.link_->Read();
@@ -85,6 +81,7 @@ class Connection::Handler final : public transport::LinkHandler {
   }
   void OnClosed(const absl::Status& cause) override {
     owner_.Update([&] {
+      if (!answered_) ++owner_.endpoint_;
       owner_.link_ = nullptr;
       owner_.writable_ = false;
       owner_.session_.Closed(cause, MonotonicNow());
@@ -94,6 +91,7 @@ class Connection::Handler final : public transport::LinkHandler {
  private:
   Connection& owner_;
   bool open_ = false;
+  bool answered_ = false;
 };
 
 Connection::Connection(Address address, Hooks hooks)
@@ -118,8 +116,8 @@ void Connection::Settle(std::unique_lock<std::mutex>& lock) {
     writable_ = frame.empty();
     if (!writable_) link_->Write(std::move(frame));
   }
-  if (session_.NextAdvance() < clock_wakes_) wake_clock_.notify_one();
-  if (session_.unflushed() == 0) flushed_.notify_all();
+  if (session_.NextAdvance() < clock_wakes_) wake_clock_.NotifyAll();
+  if (session_.unflushed() == 0) flushed_.NotifyAll();
   std::vector<Session::Event> events = session_.TakeEvents();
   lock.unlock();
   for (Session::Event& event : events) {
@@ -144,7 +142,7 @@ void Connection::RunClock() {
     const Session::Wish wish = session_.Advance(now);
     if (wish == Session::Wish::kDial) {
       link_ = dialer_->Dial(
-          address_.endpoints[dials_++ % address_.endpoints.size()],
+          address_.endpoints[endpoint_ % address_.endpoints.size()],
           std::make_unique<Handler>(*this));
     } else if (wish == Session::Wish::kHangUp) {
       writable_ = false;
@@ -154,7 +152,7 @@ void Connection::RunClock() {
     lock.lock();
     if (stopping_) break;
     clock_wakes_ = session_.NextAdvance();
-    wake_clock_.wait_for(lock, Bounded(clock_wakes_ - MonotonicNow()));
+    wake_clock_.WaitUntil(lock, clock_wakes_);
     clock_wakes_ = -kNever;
   }
 }
@@ -189,8 +187,8 @@ void Connection::Cork(bool corked) {
 
 size_t Connection::Flush(absl::Duration timeout) {
   std::unique_lock lock(mutex_);
-  flushed_.wait_for(lock, Bounded(timeout),
-                    [this] { return session_.unflushed() == 0; });
+  flushed_.WaitUntil(lock, MonotonicNow() + timeout,
+                     [this] { return session_.unflushed() == 0; });
   return session_.unflushed();
 }
 
@@ -202,7 +200,7 @@ void Connection::Stop() {
           absl::FailedPreconditionError("this member has left the job"));
       if (link_ != nullptr) link_->Close();
     });
-    wake_clock_.notify_one();
+    wake_clock_.NotifyAll();
     if (clock_.joinable()) clock_.join();
     dialer_.reset();
   });

@@ -1,7 +1,6 @@
 #ifndef MUSTER_CLIENT_CONNECTION_H_
 #define MUSTER_CLIENT_CONNECTION_H_
 
-#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -13,6 +12,7 @@
 #include "client/session.h"
 #include "transport/credential.h"
 #include "transport/link.h"
+#include "wire/condition.h"
 
 namespace muster::internal {
 
@@ -78,14 +78,14 @@ class Connection {
   const int forks_;
 
   std::mutex mutex_;
-  std::condition_variable wake_clock_;
-  std::condition_variable flushed_;
+  Condition wake_clock_;
+  Condition flushed_;
   Session session_;
   std::unique_ptr<transport::Dialer> dialer_;
   transport::Link* link_ = nullptr;
   bool writable_ = false;
   bool stopping_ = false;
-  size_t dials_ = 0;
+  size_t endpoint_ = 0;  // Moves on only from one that has not answered.
   Instant clock_wakes_ = kNever;
   std::once_flag stopped_;
   std::thread clock_;

@@ -216,7 +216,7 @@ Session::Wish Session::Advance(Instant now) {
     auto it = pending_.find(deadlines_.begin()->second);
     if (!it->second.give_up) {
       GiveUp(it, true, now);
-    } else if (state_ == LinkState::kUp) {
+    } else if (state_ == LinkState::kUp && unanswered_ <= kUnansweredPings) {
       // A live link will bring the answer, and a dead one is soon hung up.
       SetDeadline(it, now + heartbeat());
     } else {
@@ -259,10 +259,11 @@ Session::Wish Session::WatchLink(Instant now) {
     must_send_ = true;
     must_ping_ = !std::exchange(heard_, false);
     unanswered_ = must_ping_ ? unanswered_ + 1 : 0;
-    // The launcher's socket closes if it dies, so its silence is only a pause.
-    if (unanswered_ > kUnansweredPings && !hello_.embedded()) {
+    if (unanswered_ > kUnansweredPings) {
       last_error_ = "it has stopped answering";
-      dead = true;
+      // The launcher's socket closes if it dies, so its silence is only a
+      // pause.
+      dead = dead || !hello_.embedded();
     }
   }
   if (!dead) return Wish::kNothing;

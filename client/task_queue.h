@@ -1,14 +1,14 @@
 #ifndef MUSTER_CLIENT_TASK_QUEUE_H_
 #define MUSTER_CLIENT_TASK_QUEUE_H_
 
-#include <chrono>
-#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <thread>
 #include <utility>
+
+#include "wire/condition.h"
 
 namespace muster::internal {
 
@@ -23,7 +23,7 @@ class TaskQueue {
   ~TaskQueue() {
     const std::scoped_lock lock(state_->mutex);
     state_->closed = true;
-    state_->changed.notify_all();
+    state_->changed.NotifyAll();
   }
 
   void Post(std::function<void()> task) {
@@ -34,21 +34,22 @@ class TaskQueue {
       std::thread(Run, state_).detach();
     }
     lock.unlock();
-    state_->changed.notify_all();
+    state_->changed.NotifyAll();
   }
 
   // Blocks until no task is left, unless a task calls it.
   void Drain() {
     std::unique_lock lock(state_->mutex);
     if (state_->thread == std::this_thread::get_id()) return;
-    state_->drained.wait(lock, [this] { return state_->unfinished == 0; });
+    state_->drained.WaitUntil(lock, kNever,
+                              [this] { return state_->unfinished == 0; });
   }
 
  private:
   struct State {
     std::mutex mutex;
-    std::condition_variable changed;
-    std::condition_variable drained;
+    Condition changed;
+    Condition drained;
     std::deque<std::function<void()>> tasks;
     std::thread::id thread;
     int unfinished = 0;
@@ -60,7 +61,7 @@ class TaskQueue {
     std::unique_lock lock(state->mutex);
     state->thread = std::this_thread::get_id();
     while (true) {
-      state->changed.wait_for(lock, std::chrono::seconds(1), [&] {
+      state->changed.WaitUntil(lock, MonotonicNow() + absl::Seconds(1), [&] {
         return state->closed || !state->tasks.empty();
       });
       if (state->tasks.empty()) break;
@@ -69,7 +70,7 @@ class TaskQueue {
       lock.unlock();
       std::exchange(task, nullptr)();
       lock.lock();
-      if (--state->unfinished == 0) state->drained.notify_all();
+      if (--state->unfinished == 0) state->drained.NotifyAll();
     }
     state->thread = {};
     state->running = false;

@@ -77,6 +77,9 @@ Worker::~Worker() {
                 ? absl::UnknownError("an exception unwound the worker")
                 : absl::OkStatus());
   if (absl::IsDeadlineExceeded(status)) member_->Log(status.message());
+  // A callback may be the one that is leaving, and still using the world.
+  member_->callbacks().Drain();
+  member_->Stop();
   member_->Abandon();
 }
 

@@ -23,11 +23,6 @@ bool AllOwned(const Operation::Buffers& buffers) {
   });
 }
 
-std::chrono::microseconds Until(Instant deadline) {
-  return absl::ToChronoMicroseconds(
-      std::min(deadline - MonotonicNow(), absl::Hours(24 * 365)));
-}
-
 }  // namespace
 
 absl::StatusOr<Setup> Agree(const Group& group, std::string backend,
@@ -108,12 +103,12 @@ void Comm::Finish(Task& task) {
     task.status = failure_;
     task.done = true;
   }
-  changed_.notify_all();
+  changed_.NotifyAll();
 }
 
 void Comm::Await(Task& task, Instant deadline) {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, Until(deadline), [&] { return task.done.load(); });
+  changed_.WaitUntil(lock, deadline, [&] { return task.done.load(); });
 }
 
 absl::Status Comm::TimedOut(const Task& task, absl::Duration after) const {
@@ -185,8 +180,8 @@ absl::Status Comm::FailAfter(absl::Duration patience,
                              const absl::Status& error) {
   {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, absl::ToChronoMicroseconds(patience),
-                      [this] { return failed_.load(); });
+    changed_.WaitUntil(lock, MonotonicNow() + patience,
+                       [this] { return failed_.load(); });
   }
   return Fail(error);
 }
@@ -210,7 +205,7 @@ void Comm::OnEnd(const absl::Status& cause) {
     failure_ = cause;
     failed_ = true;
   }
-  changed_.notify_all();
+  changed_.NotifyAll();
   Abort();
 }
 

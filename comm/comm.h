@@ -4,7 +4,6 @@
 #define MUSTER_COMM_COMM_H_
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <list>
 #include <memory>
@@ -17,6 +16,7 @@
 #include "comm/operation.h"
 #include "muster/communicator.h"
 #include "wire/clock.h"
+#include "wire/condition.h"
 
 namespace muster::internal {
 
@@ -28,6 +28,7 @@ struct Task {
   bool borrows = false;  // Dropping its Work must wait.
   // The backend's own state, which goes with the task.
   std::shared_ptr<void> attachment;
+  std::atomic<bool> on_stream = false;  // Set after `attachment`.
 
   std::atomic<bool> done = false;
   absl::Status status;  // Set before `done`.
@@ -112,7 +113,7 @@ class Comm : public Observer, public std::enable_shared_from_this<Comm> {
 
   std::recursive_mutex launch_mutex_;
   std::mutex mutex_;
-  std::condition_variable changed_;
+  Condition changed_;
   std::atomic<bool> failed_ = false;
   absl::Status failure_;
   bool shut_ = false;

@@ -240,9 +240,10 @@ absl::Status Communicator::Close() {
   return comm_->Shut(/*agreed=*/true);
 }
 
-absl::StatusOr<Buffer> Communicator::Allocate(DataType type, Shape shape) {
+absl::StatusOr<Buffer> Communicator::Allocate(DataType type,
+                                              const Shape& shape) {
   // Checked as a buffer that exists, so that only the shape can be at fault.
-  const Buffer model(this, type, std::move(shape));
+  const Buffer model(this, type, shape);
   MUSTER_RETURN_IF_ERROR(internal::CheckBuffer(model, false, kHost));
   MUSTER_ASSIGN_OR_RETURN(auto memory, comm_->Allocate(model.bytes()));
   return Buffer(memory.get(), type, model.shape(), device()).OwnedBy(memory);

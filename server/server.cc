@@ -1,6 +1,5 @@
 #include "server/server.h"
 
-#include <condition_variable>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -9,6 +8,7 @@
 #include "absl/random/random.h"
 #include "transport/grpc_carrier.h"
 #include "transport/unix_carrier.h"
+#include "wire/condition.h"
 #include "wire/error.h"
 
 namespace muster::server {
@@ -46,10 +46,10 @@ class Shell final : public Server, public transport::Operations {
     });
     {
       std::unique_lock lock(mutex_);
-      changed_.wait_for(lock, absl::ToChronoMilliseconds(kLastWords),
-                        [this] { return peers_.empty(); });
+      changed_.WaitUntil(lock, MonotonicNow() + kLastWords,
+                         [this] { return peers_.empty(); });
     }
-    changed_.notify_all();
+    changed_.NotifyAll();
     clock_.join();
     listener_.reset();
   }
@@ -118,7 +118,7 @@ class Shell final : public Server, public transport::Operations {
         shell_.peers_.erase(id_);
         shell_.close_by_.erase(id_);
         shell_.core_.Close(id_);
-        if (shell_.stopping_) shell_.changed_.notify_all();
+        if (shell_.stopping_) shell_.changed_.NotifyAll();
       });
     }
 
@@ -174,14 +174,13 @@ class Shell final : public Server, public transport::Operations {
       for (const auto& [id, deadline] : close_by_) {
         if (deadline < now) peers_.at(id)->Close();
       }
-      changed_.wait_for(lock, absl::ToChronoMicroseconds(core_.NextAdvance() -
-                                                         MonotonicNow()));
+      changed_.WaitUntil(lock, core_.NextAdvance());
     }
   }
 
   const ServerOptions options_;
   std::mutex mutex_;
-  std::condition_variable changed_;
+  Condition changed_;
   Coordinator core_;
   absl::flat_hash_map<LinkId, Peer*> peers_;
   absl::flat_hash_map<LinkId, Instant> close_by_;

@@ -134,6 +134,22 @@ TEST(Store, AWatchSeesEveryChangeAndAnEphemeralKeyGo) {
   EXPECT_TRUE(workers[0].job_store().Check({"last"}).value());
 }
 
+TEST(Store, ManyWatchersOfOneChangeAreChargedForItOnce) {
+  const Daemon daemon({"--max-store=4MiB"});
+  const Worker worker = Worker::Join(daemon.Options(1)).value();
+  const Store store = worker.store();
+  const std::string value(1 << 20, 'x');
+  for (int again = 0; again < 5; ++again) {
+    std::vector<Watcher> watchers;
+    watchers.reserve(8);
+    for (int i = 0; i < 8; ++i) watchers.push_back(store.Watch("k").value());
+    ASSERT_OK(store.Set("k", value));
+    ASSERT_OK(store.Set("other", value));
+    for (const Watcher& watcher : watchers)
+      EXPECT_EQ(watcher.Next().value().size(), 1);
+  }
+}
+
 TEST(Rounds, CarryAnyBytes) {
   OnEachWorker(3, [](Worker& worker) {
     const Group world = worker.world();

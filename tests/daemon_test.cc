@@ -179,6 +179,19 @@ TEST(Link, AJoinNamesAnUnreachableCoordinatorAndTakesALateOne) {
   proxy.Refuse(false);
 }
 
+TEST(Link, StaysWithTheAddressThatAnswered) {
+  const Daemon daemon;
+  const Daemon other;
+  Proxy proxy(daemon.port());
+  const Proxy second(other.port());
+  JoinOptions options = daemon.Options(1);
+  options.coordinator = proxy.address() + "," + second.address();
+  const Worker worker = Worker::Join(options).value();
+  proxy.Cut();
+  EXPECT_OK(worker.world().Barrier());
+  EXPECT_EQ(second.connections(), 0);
+}
+
 TEST(Link, CallsInFlightTakeEffectOnceAcrossCuts) {
   const Daemon daemon({"--reopen-timeout=30s"});
   Proxy proxy(daemon.port());

@@ -1,4 +1,6 @@
 // `muster run`, and the programs that the README shows under it.
+#include <unistd.h>
+
 #include <csignal>
 #include <random>
 
@@ -28,6 +30,21 @@ TEST(Run, AFailureEndsTheJobAndIsNamedToThoseWhoWait) {
   EXPECT_THAT(job.output(),
               ::testing::ContainsRegex(
                   "first cause: local rank 1 .*exited with status 7"));
+}
+
+TEST(Run, ACallEndsEvenIfTheLauncherIsFrozen) {
+  if (Role() == "worker") {
+    const Worker worker = Worker::Join().value();
+    kill(getppid(), SIGSTOP);
+    EXPECT_THAT(worker.store().WithTimeout(absl::Seconds(1)).Get("never"),
+                Fails(StatusCode::kUnavailable, "stopped answering"));
+    kill(getppid(), SIGCONT);
+    return;
+  }
+  EXPECT_EQ(Process(Launch(Join({"--heartbeat=100ms"}, ThisTest())),
+                    {{"ROLE", "worker"}})
+                .Wait(),
+            0);
 }
 
 TEST(Run, SaysWhatItCannotStartOrFind) {

@@ -142,6 +142,28 @@ TEST(Liveness,
   EXPECT_EQ(paused.Wait(), 0);
 }
 
+TEST(Liveness, WallClocksDoNotCount) {
+  if (Role() == "skewed") {
+    const Worker worker = Worker::Join().value();
+    Say("joined");
+    EXPECT_OK(worker.world().Barrier(absl::Minutes(1)));
+    return;
+  }
+  const std::string shim = "tests/libskewed_clock.so";
+  Daemon daemon(Impatient(), "127.0.0.1:0", {"env", "LD_PRELOAD=" + shim});
+  Process skewed(ThisTest(), Merge(daemon.Environment(),
+                                   {{"ROLE", "skewed"}, {"LD_PRELOAD", shim}}));
+  const Worker worker = Worker::Join(daemon.Options(2)).value();
+  skewed.Await("joined");
+  for (Process* process : {&daemon.process(), &skewed}) {
+    process->Signal(SIGURG);
+    process->Await("stepped");
+    OutlastSilence(daemon);
+  }
+  EXPECT_OK(worker.world().Barrier());
+  EXPECT_EQ(skewed.Wait(), 0);
+}
+
 TEST(Liveness, GlooRunsOnWhileTheCoordinatorIsGone) {
   if (!HasBackend("gloo")) GTEST_SKIP() << "built without Gloo";
   Daemon daemon;

@@ -2,8 +2,7 @@
 // coordinator says after the command above them. With REWRITE set to a folder,
 // the scripts are written there with what it did say.
 //
-//   a> REQUEST      member a sends a v1.Request in text form; the number and
-//   the
+//   a> REQUEST      member a sends a v1.Request in text form; its number and
 //                   generation are filled in unless given
 //   a>> BATCH       the same for a whole v1.Batch
 //   close a         a's link closes

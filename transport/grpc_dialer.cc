@@ -46,14 +46,14 @@ absl::Status Explain(const grpc::Status& status, const wire::Endpoint& endpoint,
                      const Security& security) {
   const std::string& text = status.error_message();
   const std::string who = StrCat("the coordinator at ", endpoint.ToString());
-  if (security && StrContains(text, "CERTIFICATE_VERIFY_FAILED")) {
+  if (security && StrContains(text, "certificate verify failed")) {
     return absl::UnauthenticatedError(StrCat(
         who, " has another credential than the one in ", security->source,
         "; copy the file that `muster serve` named when it started (by default "
         "~/.config/muster/credential.pem on its host) to this host, or set "
         "MUSTER_CREDENTIAL to it"));
   }
-  if (security && StrContains(text, "WRONG_VERSION_NUMBER")) {
+  if (security && StrContains(text, "wrong version number")) {
     return absl::UnauthenticatedError(
         StrCat(who,
                " does not speak TLS; if it runs with --insecure, give this end "

@@ -25,6 +25,7 @@ using Kind = Primitive::Kind;
 
 constexpr int kExchangeTag = 1;
 constexpr int kTransferTag = 2;
+constexpr double kCancelSeconds = 2;
 // MPI counts in ints.
 constexpr size_t kLargestPiece = size_t{1} << 30;
 // The ranks' comparison is an all-gather no larger than this. It must be
@@ -63,8 +64,7 @@ absl::Status Initialize() {
   if (threads == MPI_THREAD_MULTIPLE) return absl::OkStatus();
   return absl::FailedPreconditionError(
       "the mpi backend needs MPI_THREAD_MULTIPLE; ask MPI_Init_thread for it, "
-      "or "
-      "leave it to muster to initialize MPI");
+      "or leave it to muster to initialize MPI");
 }
 
 // MPI_DATATYPE_NULL for the 16-bit floats, which MPI lacks.
@@ -211,12 +211,26 @@ class MpiBackend final : public Backend {
       }
     }
     if (status.ok()) status = Await(requests);
-    for (MPI_Request& request : requests) {
-      if (request == MPI_REQUEST_NULL) continue;
-      MPI_Cancel(&request);
-      MPI_Request_free(&request);
-    }
+    if (!status.ok()) Cancel(requests);
     return status;
+  }
+
+  // A transfer that has begun cannot be cancelled, and uses its buffer until it
+  // ends, so that is waited for. What is left is a send that nobody received,
+  // and the peer's communicator has failed too.
+  static void Cancel(std::vector<MPI_Request>& requests) {
+    for (MPI_Request& request : requests) {
+      if (request != MPI_REQUEST_NULL) MPI_Cancel(&request);
+    }
+    const double until = MPI_Wtime() + kCancelSeconds;
+    for (int done = 0; done == 0 && MPI_Wtime() < until;
+         std::this_thread::yield()) {
+      MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done,
+                  MPI_STATUSES_IGNORE);
+    }
+    for (MPI_Request& request : requests) {
+      if (request != MPI_REQUEST_NULL) MPI_Request_free(&request);
+    }
   }
 
   absl::Status Await(std::vector<MPI_Request>& requests) {

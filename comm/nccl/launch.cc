@@ -33,6 +33,13 @@ StreamLaunch::StreamLaunch(const Task& task, const Gpu& gpu,
   on_host = false;
 }
 
+StreamLaunch::~StreamLaunch() {
+  for (const CUdeviceptr memory : scratch_) {
+    const OnGpu current(gpu_);
+    gpu_.lib->cuMemFree(memory);
+  }
+}
+
 bool StreamLaunch::Supports(Kind kind, DataType type, size_t) const {
   return kind == Kind::kBroadcast || kind == Kind::kAllGather ||
          ToNccl(type) != ncclNumTypes;
@@ -98,6 +105,11 @@ absl::Status StreamLaunch::Copy(const std::vector<LocalStep>& steps) {
 
 absl::Status StreamLaunch::Begin(uint64_t balance, bool watch) {
   const Operation& operation = task_.operation;
+  // NCCL launches from a thread of its own, where this names another stream.
+  if (operation.stream == CU_STREAM_PER_THREAD) {
+    return wire::Invalid(
+        "a Communicator cannot use cudaStreamPerThread; create a stream");
+  }
   const OnGpu current(gpu_);
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   MUSTER_RETURN_IF_ERROR(
@@ -167,6 +179,7 @@ absl::Status StreamLaunch::End() {
   const OnGpu current(gpu_);
   MUSTER_RETURN_IF_ERROR(Copy(plan_.after));
   for (const CUdeviceptr memory : scratch_) lib.cuMemFreeAsync(memory, stream);
+  scratch_.clear();
   MUSTER_ASSIGN_OR_RETURN(auto event, resources_.Event());
   MUSTER_RETURN_IF_ERROR(
       lib.Check(lib.cuEventRecord(event.get(), stream), "cuEventRecord"));

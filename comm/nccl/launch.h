@@ -18,6 +18,8 @@ class StreamLaunch final : public Target {
   // `task` must outlive it.
   StreamLaunch(const Task& task, const Gpu& gpu, Resources& resources,
                int own_rank, int ranks);
+  // Waits for the GPU if the launch failed with scratch memory allocated.
+  ~StreamLaunch() override;
 
   // `balance` is the sum of this rank's Balance() so far. With `watch`, the
   // inputs are copied before and after, to be compared.
@@ -55,7 +57,7 @@ class StreamLaunch final : public Target {
   absl::Status Copy(const std::vector<LocalStep>& steps);
 
   const Task& task_;
-  const Gpu& gpu_;
+  const Gpu gpu_;
   Resources& resources_;
   Plan plan_;
   std::vector<CUdeviceptr> scratch_;

@@ -3,31 +3,29 @@
 // abort.
 #ifdef USE_NCCL
 #include <algorithm>
-#include <chrono>
-
 #include <thread>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "client/task_queue.h"
 #include "comm/nccl/bootstrap.h"
+#include "comm/nccl/handle.h"
 #include "comm/nccl/launch.h"
 #include "comm/nccl/precheck.h"
 #include "comm/nccl_backend.h"
+#include "wire/condition.h"
 
 namespace muster::internal {
 namespace {
 
-constexpr std::chrono::milliseconds kWatchInterval(20);
+constexpr absl::Duration kWatchInterval = absl::Milliseconds(20);
 
-// Spins at first, and then sleeps for a small share of the time so far.
-void Pause(Instant since) {
-  const absl::Duration waited = MonotonicNow() - since;
-  if (waited < absl::Milliseconds(1)) {
-    std::this_thread::yield();
-  } else {
-    absl::SleepFor(std::min(waited / 32, absl::Milliseconds(1)));
-  }
-}
+// An abort can let a peer's kernel end over garbage, so the peers get this long
+// to hear of the failure first.
+constexpr absl::Duration kAbortGrace = absl::Milliseconds(20);
+// For a communicator that is dropped without Close: how long its last sends
+// have to leave before it is aborted.
+constexpr absl::Duration kFlushTimeout = absl::Seconds(2);
 
 class NcclComm;
 
@@ -43,7 +41,8 @@ class NcclComm final : public Comm {
       : Comm(setup, rank, size, gpu.index),
         gpu_(gpu),
         lib_(*gpu.lib),
-        resources_(std::make_shared<Resources>(gpu)) {}
+        resources_(std::make_shared<Resources>(gpu)),
+        handle_(gpu) {}
 
   static absl::Status InitAll(
       const std::vector<std::shared_ptr<NcclComm>>& comms,
@@ -56,8 +55,8 @@ class NcclComm final : public Comm {
     for (size_t i = 0; i < comms.size(); ++i) {
       first.setup().group.state().Observe(comms[i]);
       const OnGpu current(comms[i]->gpu_);
-      status.Update(
-          lib.Check(bootstrap.Init(i, false, &comms[i]->handle_), "init"));
+      status.Update(lib.Check(
+          bootstrap.Init(i, false, &comms[i]->handle_.raw()), "init"));
     }
     if (comms.size() > 1) status.Update(lib.Check(lib.ncclGroupEnd(), "init"));
     for (const auto& comm : comms) {
@@ -84,18 +83,16 @@ class NcclComm final : public Comm {
     if (status.ok()) status = Enqueue(all);
     for (const auto& [comm, task] : all) {
       if (!status.ok()) comm->Report(status).IgnoreError();
-      std::unique_lock lock(comm->tasks_mutex_);
-      if (status.ok() && !comm->failed()) {
+      {
+        const std::scoped_lock lock(comm->tasks_mutex_);
         comm->tasks_.push_back(task);
-      } else {
-        lock.unlock();
-        comm->Finish(*task);
       }
+      if (!status.ok() || comm->failed()) comm->Finish(*task);
     }
   }
 
   absl::Status OrderBefore(Task& task, Stream stream) override {
-    if (task.attachment == nullptr) return Unlaunched();
+    if (!task.on_stream) return Unlaunched();
     const OnGpu current(gpu_);
     return lib_.Check(lib_.cuStreamWaitEvent(stream, LaunchOf(task).event(), 0),
                       "cuStreamWaitEvent");
@@ -146,10 +143,9 @@ class NcclComm final : public Comm {
     comms.erase(std::unique(comms.begin(), comms.end()), comms.end());
     absl::InlinedVector<std::unique_lock<std::mutex>, 1> locks;
     for (NcclComm* comm : comms) {
-      locks.emplace_back(comm->handle_mutex_);
+      locks.emplace_back(comm->enqueue_mutex_);
       MUSTER_RETURN_IF_ERROR(comm->status());
     }
-    bool grouped = all.size() > 1;
     for (const auto& [comm, task] : all) {
       auto launch = std::make_shared<StreamLaunch>(
           *task, comm->gpu_, *comm->resources_, comm->rank(), comm->size());
@@ -157,44 +153,39 @@ class NcclComm final : public Comm {
       comm->balance_ += Balance(task->operation, comm->rank());
       MUSTER_RETURN_IF_ERROR(
           launch->Begin(comm->balance_, comm->setup().check));
-      grouped = grouped || launch->needs_group();
     }
-    const Library& lib = comms[0]->lib_;
-    absl::Status status;
-    if (grouped) lib.ncclGroupStart();
-    for (const auto& [comm, task] : all) {
-      status.Update(LaunchOf(*task).Communicate(comm->handle_));
-    }
-    if (grouped) status.Update(lib.Check(lib.ncclGroupEnd(), "an operation"));
-    MUSTER_RETURN_IF_ERROR(status);
+    MUSTER_RETURN_IF_ERROR(Communicate(comms, all));
     for (const auto& [comm, task] : all) {
       MUSTER_RETURN_IF_ERROR(
           comm->Settle("enqueueing an operation", task->start));
       MUSTER_RETURN_IF_ERROR(LaunchOf(*task).End());
+      task->on_stream = true;
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<ncclResult_t> State(std::string_view what) {
-    ncclResult_t state = ncclSuccess;
-    MUSTER_RETURN_IF_ERROR(
-        lib_.Check(lib_.ncclCommGetAsyncError(handle_, &state), what));
-    MUSTER_RETURN_IF_ERROR(lib_.Check(state, what));
-    return state;
+  static absl::Status Communicate(absl::Span<NcclComm* const> comms,
+                                  const std::vector<Deferred>& all) {
+    absl::InlinedVector<std::unique_lock<std::mutex>, 1> locks;
+    for (NcclComm* comm : comms) {
+      locks.push_back(comm->handle_.Lock());
+      if (comm->handle_.raw() == nullptr) return comm->status();
+    }
+    const bool grouped = all.size() > 1 || LaunchOf(*all[0].task).needs_group();
+    const Library& lib = comms[0]->lib_;
+    absl::Status status;
+    if (grouped) lib.ncclGroupStart();
+    for (const auto& [comm, task] : all) {
+      status.Update(LaunchOf(*task).Communicate(comm->handle_.raw()));
+    }
+    if (grouped) status.Update(lib.Check(lib.ncclGroupEnd(), "an operation"));
+    return status;
   }
 
-  // Polls until the last call on the handle is no longer in progress.
   absl::Status Settle(std::string_view what, Instant start) {
-    while (!failed()) {
-      MUSTER_ASSIGN_OR_RETURN(const ncclResult_t state, State(what));
-      if (state == ncclSuccess) return absl::OkStatus();
-      if (MonotonicNow() > start + setup().timeout) {
-        return absl::DeadlineExceededError(
-            absl::StrCat(what, " timed out in NCCL"));
-      }
-      Pause(start);
-    }
-    return status();
+    const absl::Status settled = handle_.Settle(what, start + setup().timeout,
+                                                [this] { return failed(); });
+    return failed() ? status() : settled;
   }
 
   void Launch(const std::shared_ptr<Task>& task) override {
@@ -209,6 +200,7 @@ class NcclComm final : public Comm {
 
   // Finishes the task if it has ended well. An error is for the watchdog.
   absl::Status Reap(Task& task) {
+    if (!task.on_stream) return absl::OkStatus();
     const StreamLaunch& launch = LaunchOf(task);
     const OnGpu current(gpu_);
     const CUresult result = lib_.cuEventQuery(launch.event());
@@ -222,10 +214,7 @@ class NcclComm final : public Comm {
                        "MUSTER_CHECK=1 shows where"));
     }
     // A kernel also ends when NCCL gives up on a peer.
-    if (std::unique_lock lock(handle_mutex_, std::try_to_lock);
-        lock && handle_) {
-      MUSTER_RETURN_IF_ERROR(State("an operation").status());
-    }
+    MUSTER_RETURN_IF_ERROR(handle_.State("an operation").status());
     Finish(task);
     return absl::OkStatus();
   }
@@ -233,10 +222,12 @@ class NcclComm final : public Comm {
   void Await(Task& task, Instant deadline) override {
     const Instant start = MonotonicNow();
     while (!task.done) {
-      if (task.attachment == nullptr && deadline > start) OnEnd(Unlaunched());
+      if (together != nullptr && !task.on_stream && deadline > start) {
+        OnEnd(Unlaunched());
+      }
       if (failed()) {
         Finish(task);
-      } else if (task.attachment != nullptr) {
+      } else {
         Reap(task).IgnoreError();
       }
       if (task.done || MonotonicNow() >= deadline) return;
@@ -247,18 +238,24 @@ class NcclComm final : public Comm {
   // Returns the first error that it finds.
   absl::Status Inspect() {
     std::unique_lock lock(tasks_mutex_);
-    std::erase_if(tasks_, [](const auto& task) { return task->done.load(); });
+    std::vector<std::shared_ptr<Task>> ended;
+    // After a failure, a task is done while its kernel may still run.
+    std::erase_if(tasks_, [&](std::shared_ptr<Task>& task) {
+      if (!task->done || failed()) return false;
+      ended.push_back(std::move(task));
+      return true;
+    });
     const std::vector<std::shared_ptr<Task>> tasks = tasks_;
     lock.unlock();
+    if (!ended.empty()) disposal_.Post([ended = std::move(ended)] {});
     for (const auto& task : tasks) {
       MUSTER_RETURN_IF_ERROR(Reap(*task));
       if (!task->done && MonotonicNow() > task->start + setup().timeout) {
         return TimedOut(*task, setup().timeout);
       }
     }
-    const std::unique_lock idle(handle_mutex_, std::try_to_lock);
-    if (tasks.empty() || !idle || handle_ == nullptr) return absl::OkStatus();
-    return State("an operation").status();
+    return tasks.empty() ? absl::OkStatus()
+                         : handle_.State("an operation").status();
   }
 
   absl::Status Report(const absl::Status& error) {
@@ -271,8 +268,8 @@ class NcclComm final : public Comm {
 
   void Watch() {
     std::unique_lock lock(tasks_mutex_);
-    while (
-        !wake_.wait_for(lock, kWatchInterval, [this] { return stopping_; })) {
+    while (!wake_.WaitUntil(lock, MonotonicNow() + kWatchInterval,
+                            [this] { return stopping_; })) {
       lock.unlock();
       if (absl::Status error = Inspect(); !error.ok()) {
         Report(error).IgnoreError();
@@ -281,48 +278,47 @@ class NcclComm final : public Comm {
     }
     // The tasks keep their memory until the abort has stopped their kernels.
     const std::vector<std::shared_ptr<Task>> tasks = std::move(tasks_);
+    const std::shared_ptr<void> ending = std::move(ending_);
     lock.unlock();
     for (const auto& task : tasks) Finish(*task);
-    std::unique_lock sole(handle_mutex_);
-    ncclComm_t handle = std::exchange(handle_, nullptr);
-    sole.unlock();
-    const OnGpu current(gpu_);
-    if (handle != nullptr) lib_.ncclCommAbort(handle);
+    if (failed()) {
+      absl::SleepFor(kAbortGrace);
+    } else {
+      handle_.Destroy(kFlushTimeout, [] { return false; }).IgnoreError();
+    }
+    handle_.Abort();
   }
 
   void Abort() override {
     const std::scoped_lock lock(tasks_mutex_);
-    stopping_ = true;
-    wake_.notify_all();
+    if (!std::exchange(stopping_, true)) ending_ = DelayExit();
+    wake_.NotifyAll();
   }
 
   absl::Status Release(bool agreed) override {
-    absl::Status status;
+    absl::Status released;
     if (agreed) {
-      const std::scoped_lock lock(handle_mutex_);
-      const OnGpu current(gpu_);
-      if (handle_ != nullptr) {
-        status = lib_.Check(lib_.ncclCommFinalize(handle_), "finalizing");
-        if (status.ok()) status = Settle("finalizing", MonotonicNow());
-        if (status.ok()) lib_.ncclCommDestroy(std::exchange(handle_, nullptr));
-      }
+      released = handle_.Destroy(setup().timeout, [this] { return failed(); });
     }
     Abort();
-    return status;
+    return released.ok() || !failed() ? released : status();
   }
 
   const Gpu gpu_;
   const Library& lib_;
   const std::shared_ptr<Resources> resources_;
+  Handle handle_;
 
-  std::mutex handle_mutex_;  // NCCL allows one thread at a time on a handle.
-  ncclComm_t handle_ = nullptr;
+  std::mutex enqueue_mutex_;
   uint64_t balance_ = 0;
 
   std::mutex tasks_mutex_;
-  std::condition_variable wake_;
-  std::vector<std::shared_ptr<Task>> tasks_;  // Those that are on a stream.
+  Condition wake_;
+  std::vector<std::shared_ptr<Task>> tasks_;  // Those that NCCL may be using.
   bool stopping_ = false;
+  std::shared_ptr<void> ending_;
+  // Freeing a task's memory waits for the GPU, which the watchdog must not.
+  TaskQueue disposal_;
 };
 
 }  // namespace

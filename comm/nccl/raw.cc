@@ -1,11 +1,11 @@
 #ifdef USE_NCCL
-#include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <thread>
 
 #include "comm/nccl/bootstrap.h"
 #include "muster/nccl.h"
+#include "wire/condition.h"
 #include "wire/error.h"
 
 namespace muster {
@@ -20,17 +20,15 @@ class Attempt final : public internal::Observer {
     if (decided_) return false;
     decided_ = true;
     outcome_ = outcome;
-    changed_.notify_all();
+    changed_.NotifyAll();
     return true;
   }
 
   absl::StatusOr<ncclComm_t> Await(absl::Duration timeout,
                                    const absl::Status& late) {
     std::unique_lock lock(mutex_);
-    if (!changed_.wait_for(lock,
-                           absl::ToChronoMilliseconds(
-                               std::min(timeout, absl::Hours(24 * 365))),
-                           [this] { return decided_; })) {
+    if (!changed_.WaitUntil(lock, MonotonicNow() + timeout,
+                            [this] { return decided_; })) {
       decided_ = true;
       outcome_ = late;
     }
@@ -43,7 +41,7 @@ class Attempt final : public internal::Observer {
 
  private:
   std::mutex mutex_;
-  std::condition_variable changed_;
+  Condition changed_;
   bool decided_ = false;
   absl::StatusOr<ncclComm_t> outcome_;
 };

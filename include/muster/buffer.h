@@ -65,14 +65,17 @@ class Buffer {
   // No elements, for an argument that this rank does not use.
   Buffer() : shape_(1) {}
 
-  Buffer(void* data, DataType type, Shape shape, int device = kHost)
-      : data_(data), shape_(std::move(shape)), device_(device), type_(type) {}
+  Buffer(void* data, DataType type, const Shape& shape, int device = kHost)
+      : data_(data),
+        shape_(shape.begin(), shape.end()),
+        device_(device),
+        type_(type) {}
 
   // Memory that is const can only be an input.
   template <Element T>
-  Buffer(T* data, Shape shape, int device = kHost)
+  Buffer(T* data, const Shape& shape, int device = kHost)
       : Buffer(const_cast<std::remove_const_t<T>*>(data), DataTypeOf<T>(),
-               std::move(shape), device) {
+               shape, device) {
     writable_ = !std::is_const_v<T>;
   }
 

@@ -177,7 +177,7 @@ class Communicator {
 
   // Not collective. Memory on device(), and a copy to or from it, for programs
   // that have no CUDA code of their own.
-  absl::StatusOr<Buffer> Allocate(DataType type, Shape shape);
+  absl::StatusOr<Buffer> Allocate(DataType type, const Shape& shape);
   absl::Status Copy(const Buffer& from, const Buffer& to);
 
  private:

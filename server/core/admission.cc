@@ -64,7 +64,8 @@ absl::Status CheckSlot(State& state, const v1::Slot& slot) {
 
 // Members whose links are closed are not in the way: a restarted process often
 // arrives before the old one is known to be dead.
-absl::Status CheckRoom(Job& job, const v1::Join& join, const JobState& saved) {
+absl::Status CheckRoom(const Job& job, const v1::Join& join,
+                       const JobState& saved) {
   if (join.slots() > 0) return absl::OkStatus();
   MUSTER_RETURN_IF_ERROR(CheckRange(join, saved));
   if (!job.stated_ranks.empty()) {
@@ -75,14 +76,9 @@ absl::Status CheckRoom(Job& job, const v1::Join& join, const JobState& saved) {
     auto [it, end] = job.stated_ranks.equal_range(join.rank());
     for (; it != end; ++it) {
       if (it->second->link != nullptr) return Duplicate(join, *it->second);
-      job.overbooked = true;
     }
   }
-  const int capacity = Capacity(saved.config());
-  if (job.connected >= capacity) return Full(join, saved);
-  if (std::ssize(job.members) - job.launchers >= capacity) {
-    job.overbooked = true;
-  }
+  if (job.connected >= Capacity(saved.config())) return Full(join, saved);
   return absl::OkStatus();
 }
 
@@ -150,17 +146,22 @@ Member* Admit(State& state, Link& link, MemberId id,
   return &member;
 }
 
-void RecheckAdmissions(State& state, Job& job) {
-  if (!job.overbooked) return;
+void RecheckAdmissions(State& state, const Member& returned) {
+  const Job& job = *returned.job;
+  if (job.connected <= Capacity(job.config()) &&
+      (!returned.join().has_rank() ||
+       job.stated_ranks.count(returned.join().rank()) == 1)) {
+    return;
+  }
   std::vector<std::pair<Member*, absl::Status>> refused;
   absl::flat_hash_map<uint32_t, const Member*> claims;
   int count = 0;
-  bool anyone_away = false;
+
   // Those with ranks stay. The others stay in order of arrival.
   for (const bool seated : {true, false}) {
     for (const auto& [order, member] : job.members) {
       if (member->is_launcher() || (member->rank >= 0) != seated) continue;
-      anyone_away = anyone_away || member->link == nullptr;
+
       if (member->link == nullptr) continue;
       const v1::Join& join = member->join();
       if (join.has_rank() && !claims.emplace(join.rank(), member).second &&
@@ -173,7 +174,7 @@ void RecheckAdmissions(State& state, Job& job) {
       }
     }
   }
-  job.overbooked = anyone_away;
+
   for (const auto& [member, error] : refused) {
     RemoveCleanly(state, *member, "was refused", error);
   }

@@ -13,6 +13,7 @@
 #include "server/core/progress.h"
 #include "server/core/records.h"
 #include "server/core/replies.h"
+#include "server/core/store.h"
 #include "wire/limits.h"
 #include "wire/text.h"
 
@@ -33,6 +34,9 @@ std::vector<Member*> Select(const Job& job,
 void Reset(State& state, Job& job, bool ended) {
   if (!job.seats.empty()) {
     state.log.push_back(StrCat("job ", wire::Quote(job.name), " has ended"));
+  }
+  for (const auto& [order, member] : job.members) {
+    DropFromStore(state, *member, *job.store);
   }
   Record record = NewRecord(job);
   record.mutable_job_reset()->set_ended(ended);

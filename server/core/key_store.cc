@@ -11,8 +11,9 @@ absl::Cord TakeValue(KeyStore::Change& change) {
   return absl::Cord(std::move(*change.mutable_value()));
 }
 
-// A watch may hold one change of the largest size, and a little more.
-constexpr size_t kMaxWatchBytes = wire::kMaxValue + wire::kMiB;
+// A watch holds its last result until it asks for the next, and may fall as far
+// behind again.
+constexpr size_t kMaxWatchBytes = 2 * KeyStore::kMostChangeBytes;
 
 }  // namespace
 
@@ -57,8 +58,9 @@ std::vector<Call> KeyStore::Apply(Change& change) {
       Trim(watches_.at(watch), change.position());
       break;
     case Change::KIND_UNWATCH: {
-      const Watch gone = std::move(watches_.extract(watch).mapped());
-      Refund(gone.bytes + gone.prefix.size() + kOverhead);
+      Watch gone = std::move(watches_.extract(watch).mapped());
+      Trim(gone, UINT64_MAX);
+      Refund(gone.prefix.size() + kOverhead);
       auto& same_length = by_prefix_.at(gone.prefix.size());
       same_length.at(gone.prefix).erase(watch);
       if (same_length.at(gone.prefix).empty()) same_length.erase(gone.prefix);
@@ -85,21 +87,27 @@ void KeyStore::AddWatch(const Change& change) {
   watch.position = change.position();
   watch.overflowed = change.overflowed();
   for (const std::string& encoded : change.changes()) {
-    watch.changes.emplace_back(encoded);
-    watch.bytes += encoded.size() + kOverhead;
+    Log(watch, std::make_shared<const absl::Cord>(encoded));
   }
-  Charge(watch.bytes + watch.prefix.size() + kOverhead);
+  Charge(watch.prefix.size() + kOverhead);
   by_prefix_[watch.prefix.size()][watch.prefix].insert(id);
 }
 
 void KeyStore::Trim(Watch& watch, uint64_t position) {
   for (; watch.position < position && !watch.changes.empty();
        ++watch.position) {
-    const size_t bytes = watch.changes.front().size() + kOverhead;
-    watch.bytes -= bytes;
-    Refund(bytes);
+    const auto& change = watch.changes.front();
+    watch.bytes -= change->size() + kOverhead;
+    Refund(kOverhead + (change.use_count() == 1 ? change->size() : 0));
     watch.changes.pop_front();
   }
+}
+
+void KeyStore::Log(Watch& watch,
+                   const std::shared_ptr<const absl::Cord>& change) {
+  Charge(kOverhead + (change.use_count() == 1 ? change->size() : 0));
+  watch.bytes += change->size() + kOverhead;
+  watch.changes.push_back(change);
 }
 
 std::vector<Call> KeyStore::Publish(const std::string& key,
@@ -122,13 +130,11 @@ std::vector<Call> KeyStore::Publish(const std::string& key,
   absl::Cord field;
   wire::AppendField(field, v1::Result::kChangesFieldNumber, change);
   const size_t bytes = field.size() + kOverhead;
+  const auto shared = std::make_shared<const absl::Cord>(std::move(field));
   for (const Call id : told) {
     Watch& watch = watches_.at(id);
     watch.overflowed = watch.overflowed || watch.bytes + bytes > kMaxWatchBytes;
-    if (watch.overflowed) continue;
-    watch.changes.push_back(field);
-    watch.bytes += bytes;
-    Charge(bytes);
+    if (!watch.overflowed) Log(watch, shared);
   }
   return told;
 }
@@ -157,8 +163,8 @@ void KeyStore::Snapshot(absl::FunctionRef<void(Change)> emit) const {
     change.set_watch(id.number);
     change.set_position(watch.position);
     change.set_overflowed(watch.overflowed);
-    for (const absl::Cord& encoded : watch.changes) {
-      change.add_changes(std::string(encoded));
+    for (const auto& encoded : watch.changes) {
+      change.add_changes(std::string(*encoded));
     }
     emit(std::move(change));
   }

@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +17,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/cord.h"
 #include "muster/journal/v1/journal.pb.h"
+#include "wire/limits.h"
 
 namespace muster::core {
 
@@ -37,6 +39,10 @@ class KeyStore {
   // What a key or an item is charged beyond its bytes.
   static constexpr size_t kOverhead = 64;
 
+  // The most changes, in bytes, that one result carries: one of the largest
+  // size, and a little more.
+  static constexpr size_t kMostChangeBytes = wire::kMaxValue + wire::kMiB;
+
   struct Entry {
     absl::Cord value;
     MemberId owner = 0;
@@ -46,8 +52,9 @@ class KeyStore {
   struct Watch {
     std::string prefix;
     uint64_t position = 0;  // Of changes.front().
-    // Each is an encoded Result.changes field.
-    std::deque<absl::Cord> changes;
+    // Each is an encoded Result.changes field, which is held and charged once
+    // for all the watches that saw it.
+    std::deque<std::shared_ptr<const absl::Cord>> changes;
     size_t bytes = 0;
     bool overflowed = false;
   };
@@ -78,6 +85,7 @@ class KeyStore {
   void Erase(const std::string& key);
   void AddWatch(const Change& change);
   void Trim(Watch& watch, uint64_t position);
+  void Log(Watch& watch, const std::shared_ptr<const absl::Cord>& change);
   std::vector<Call> Publish(const std::string& key, const absl::Cord* value);
   void Charge(size_t bytes);
   void Refund(size_t bytes);

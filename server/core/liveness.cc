@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/core/membership.h"
+#include "server/core/store.h"
 #include "wire/text.h"
 
 namespace muster::core {
@@ -112,6 +113,7 @@ void HandleClosure(State& state, Link& link) {
   while (!link.members.empty()) {
     Member& member = state.members.at(*link.members.begin());
     Detach(state, member);
+    ForgetPops(member);
     CountClosure(state, member);
     if (was_silent) {
       Sentence(state, member,

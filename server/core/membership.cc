@@ -151,7 +151,20 @@ void AwaitGeneration(State& state, Member& member, const v1::Request& request) {
 
 void GiveUpJoin(State& state, Member& member, const v1::GiveUp& give_up) {
   Job& job = *member.job;
-  const Shortfall shortfall = DescribeShortfall(job);
+  auto& last = job.last_give_up;
+  if (state.now > last.time + state.options.heartbeat ||
+      job.saved.next_order() != last.next_order || job.ready != last.ready) {
+    const Shortfall shortfall = DescribeShortfall(job);
+    last = {wire::WithMissing(absl::UnknownError(shortfall.text),
+                              shortfall.missing),
+            state.now, job.saved.next_order()};
+  }
+  absl::Status told = GaveUp(member.rank >= 0 ? "Rejoin" : "Join", give_up,
+                             StrCat(": ", last.shortfall.message()));
+  last.shortfall.ForEachPayload(
+      [&](std::string_view url, const absl::Cord& payload) {
+        told.SetPayload(url, payload);
+      });
   ++job.gave_up_count;
   if (member.rank >= 0) {
     job.gave_up.insert(member.rank);
@@ -159,10 +172,8 @@ void GiveUpJoin(State& state, Member& member, const v1::GiveUp& give_up) {
     job.gave_up.insert(static_cast<int>(member.join().rank()));
   }
   Remove(state, member, member.rank >= 0 ? Seat::STATE_DEAD : Seat::STATE_LEFT,
-         "gave up waiting for the next generation",
-         wire::WithMissing(GaveUp(member.rank >= 0 ? "Rejoin" : "Join", give_up,
-                                  StrCat(": ", shortfall.text)),
-                           shortfall.missing));
+         "gave up waiting for the next generation", told);
+  last.ready = job.ready;
 }
 
 void HandleLeave(State& state, Member& member, const v1::Request& request) {

@@ -15,9 +15,9 @@ namespace muster::core {
 Member* Admit(State& state, Link& link, MemberId id,
               const v1::Request& request);
 
-// Refuses those who were admitted in the place of a member whose link was
-// closed, if that member is back. May remove any member that has no rank.
-void RecheckAdmissions(State& state, Job& job);
+// Refuses those who were admitted in the place of `returned` while its link
+// was closed. May remove any member that has no rank.
+void RecheckAdmissions(State& state, const Member& returned);
 
 // Handles Join and Rejoin: parks the request until a generation forms.
 void AwaitGeneration(State& state, Member& member, const v1::Request& request);

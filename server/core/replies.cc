@@ -27,15 +27,18 @@ void Park(State& state, Member& member, uint64_t number, Parked parked) {
   member.parked.emplace(number, std::move(parked));
 }
 
+void Unpark(Member& member, uint64_t number) {
+  auto parked = member.parked.find(number);
+  if (parked == member.parked.end()) return;
+  member.pinned_bytes -= parked->second.bytes;
+  member.parked.erase(parked);
+}
+
 void Answer(State& state, absl::Span<const Call> calls,
             const absl::Cord& result, Keep keep) {
   for (const Call call : calls) {
     Member* member = state.FindMember(call.member);
-    if (member == nullptr) continue;
-    auto parked = member->parked.find(call.number);
-    if (parked == member->parked.end()) continue;
-    member->pinned_bytes -= parked->second.bytes;
-    member->parked.erase(parked);
+    if (member != nullptr) Unpark(*member, call.number);
   }
   if (keep == Keep::kYes) KeepResult(state, calls, result);
   Send(state, calls, result);

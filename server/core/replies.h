@@ -21,6 +21,9 @@ absl::Cord NoticeResult(v1::Notice notice);
 // Notes that a request will be answered later.
 void Park(State& state, Member& member, uint64_t number, Parked parked);
 
+// Takes that back, without an answer.
+void Unpark(Member& member, uint64_t number);
+
 // Ends requests, parked or not, with one encoded result. Members that are gone
 // are skipped, and those with no link get the result when they ask again.
 void Answer(State& state, absl::Span<const Call> calls,

@@ -73,7 +73,6 @@ void Acknowledge(State& state, MemberId id, uint64_t first, uint64_t last) {
 void Resume(State& state, Link& link, Member& member,
             const v1::Resume& resume) {
   const MemberId id = member.id();
-  Job& job = *member.job;
   member.attempt = resume.attempt();
   Attach(state, member, link);
   RetellFailures(state, member);
@@ -86,7 +85,7 @@ void Resume(State& state, Link& link, Member& member,
     if (number > first) Acknowledge(state, id, first, number - 1);
     first = number + 1;
   }
-  RecheckAdmissions(state, job);
+  if (state.members.contains(id)) RecheckAdmissions(state, member);
 }
 
 void Dispatch(State& state, Member& member, Request& request) {

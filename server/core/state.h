@@ -197,11 +197,18 @@ struct Job {
   int connected = 0;  // Launchers aside.
   int ready = 0;
   int seated_ready = 0;
-  // Somebody was admitted only because another's link was closed.
-  bool overbooked = false;
+
   // Stated ranks, and a count, of those whose join timed out.
   absl::btree_set<int> gave_up;
   int gave_up_count = 0;
+  // What the last of them was told. Joins time out together, and it takes a
+  // pass over the job to find, so it is reused until anything else happens.
+  struct {
+    absl::Status shortfall;
+    Instant time = -kNever;
+    uint64_t next_order = 0;
+    int ready = 0;
+  } last_give_up;
   Instant last_arrival;
   Instant last_reminder;
   bool last_leave_was_clean = false;

@@ -76,6 +76,10 @@ bool EndsWithGeneration(const Member& member, const StoreOp& op) {
          member.job->seats[member.rank].state() == Seat::STATE_PRESENT;
 }
 
+Store& StoreOf(Job& job, GroupId group) {
+  return group == wire::kJobScope ? *job.store : job.groups.at(group).store;
+}
+
 absl::StatusOr<Store*> FindStore(Member& member, const v1::Request& request) {
   const GroupId id = request.store().group();
   if (id == wire::kJobScope) return &*member.job->store;
@@ -149,8 +153,7 @@ absl::Status HandleStore(State& state, Member& member, v1::Request& request) {
 void GiveUpStoreWait(State& state, Member& member, Call call, GroupId group,
                      const v1::GiveUp& give_up) {
   Job& job = *member.job;
-  Store& store =
-      group == wire::kJobScope ? *job.store : job.groups.at(group).store;
+  Store& store = StoreOf(job, group);
   EndWait(state, store, call,
           ErrorResult(Expired(job, store, store.waits.at(call), give_up)));
 }
@@ -167,6 +170,19 @@ void FailStoreWaits(State& state, Job& job, Store& store,
   if (calls.empty()) return;
   const absl::Cord result = ErrorResult(cause);
   for (const Call call : calls) EndWait(state, store, call, result);
+}
+
+void ForgetPops(Member& member) {
+  std::vector<uint64_t> pops;
+  for (const auto& [number, parked] : member.parked) {
+    if (parked.kind != Parked::Kind::kStore) continue;
+    Store& store = StoreOf(*member.job, parked.group);
+    const Call call{member.id(), number};
+    if (store.waits.at(call).op.kind() != StoreOp::KIND_POP) continue;
+    TakeWait(store, call);
+    pops.push_back(number);
+  }
+  for (const uint64_t number : pops) Unpark(member, number);
 }
 
 void DropFromStore(State& state, Member& member, Store& store) {

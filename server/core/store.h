@@ -20,6 +20,10 @@ void GiveUpStoreWait(State& state, Member& member, Call call, GroupId group,
 void FailStoreWaits(State& state, Job& job, Store& store,
                     const absl::Status& cause);
 
+// For a member whose link has closed, so that no item goes to one who may be
+// dead. If it comes back, it sends its pops again.
+void ForgetPops(Member& member);
+
 // Ends the member's waits and watches in one store, and deletes its ephemeral
 // keys there.
 void DropFromStore(State& state, Member& member, Store& store);

@@ -159,7 +159,12 @@ std::optional<StoreOps::Outcome> StoreOps::NextChanges(Call call,
   }
   if (!watch->changes.empty()) {
     absl::Cord result;
-    for (const absl::Cord& change : watch->changes) result.Append(change);
+    size_t bytes = 0;
+    for (const auto& change : watch->changes) {
+      bytes += change->size() + KeyStore::kOverhead;
+      if (bytes > KeyStore::kMostChangeBytes) break;
+      result.Append(*change);
+    }
     return result;
   }
   if (watch->overflowed) {

@@ -121,7 +121,10 @@ std::string WhyNoGpu() {
 }
 
 bool HasBackend(const std::string& name) {
-  return FindBackend(name).value()().ok();
+  const absl::Status status = FindBackend(name).value()().status();
+  if (!status.ok())
+    EXPECT_THAT(status, Fails(StatusCode::kNotFound, "built without"));
+  return status.ok();
 }
 
 }  // namespace muster::testing
