@@ -135,7 +135,7 @@ def collectives() -> None:
             lambda: run(MUSTER, "run", "-n", 2, program, "gloo", tempfile.mkdtemp()),
             lambda: run(
                 "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 2,
-                "--mca", "pml", "ob1", "--mca", "btl", "self,sm", program, "mpi",
+                "--mca", "pml", "ob1", "--mca", "btl", "self,vader", program, "mpi",
                 MUSTER_COORDINATOR=address,
             ),
             lambda: run(*TORCHRUN, "--nproc-per-node", 2, PEER, "all_reduce"),

@@ -256,8 +256,10 @@ Session::Wish Session::WatchLink(Instant now) {
     // Counting pings, not time, keeps a pause of this process from looking like
     // the coordinator's silence.
     next_heartbeat_ = now + heartbeat();
-    must_send_ = true;
     must_ping_ = !std::exchange(heard_, false);
+    // A request that has just left serves as this heartbeat.
+    must_send_ = must_send_ || must_ping_ || progress_ ||
+                 now > last_sent_ + heartbeat() / 2;
     unanswered_ = must_ping_ ? unanswered_ + 1 : 0;
     if (unanswered_ > kUnansweredPings) {
       last_error_ = "it has stopped answering";
@@ -429,6 +431,7 @@ void Session::FillOutbox() {
     unsent_.erase(unsent_.begin());
     Pending& pending = pending_.at(number);
     pending.in_flight = pending.ever_sent = true;
+    last_sent_ = pending.start;
     ++in_flight_;
     in_flight_bytes_ += pending.request.whole.size();
     add(number, pending.request.whole);

@@ -153,6 +153,7 @@ class Session {
   int unanswered_ = 0;
   Instant next_link_event_ = -kNever;  // The next dial, or the end of this one.
   Instant next_heartbeat_ = kNever;
+  Instant last_sent_ = -kNever;  // When the request that left last was made.
   Instant down_since_ = kNever;
   Instant next_complaint_ = kNever;
 };

@@ -431,8 +431,7 @@ TEST_F(Mismatch, ScalarAgainstOneElement) {
 
 TEST_F(Mismatch, BadArgumentsOnOneRankFailAll) {
   Communicator own = Create({});
-  // Or a slower rank would get the error from Create.
-  ASSERT_OK(worker().world().Barrier());
+
   const Buffer output = Put(Values(size() + (rank() == 0 ? 1 : 0)));
   EXPECT_THAT(own.AllGather(Put({1}), output).Wait(),
               Fails(StatusCode::kInvalidArgument,

@@ -28,8 +28,14 @@ class Backends : public ::testing::TestWithParam<std::tuple<std::string, int>> {
     std::optional<Daemon> daemon;
     if (backend == "mpi") {
       daemon.emplace();
-      variables = Merge(daemon->Environment(),
-                        {{"BACKEND", "mpi"}, {"HOME", NewFolder()}});
+      const std::string folder = NewFolder();
+      variables =
+          Merge(daemon->Environment(),
+                {{"BACKEND", "mpi"},
+                 {"HOME", folder},
+                 // Open MPI names files by pid, and sandboxes share pids.
+                 {"OMPI_MCA_btl_vader_backing_directory", folder},
+                 {"OMPI_MCA_orte_tmpdir_base", folder}});
       launcher = {wire::GetEnv("MPIRUN"),
                   "--allow-run-as-root",
                   "--oversubscribe",
@@ -37,7 +43,7 @@ class Backends : public ::testing::TestWithParam<std::tuple<std::string, int>> {
                   "none",
                   "--mca",
                   "btl",
-                  "self,sm",
+                  "self,vader",
                   "--mca",
                   "pml",
                   "ob1",

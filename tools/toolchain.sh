@@ -21,8 +21,9 @@ environment() {
       [[ -e $prefix/.complete ]] && exit
       echo "dev: installing the $1 environment in $prefix"
       rm -rf "$prefix"
-      "$installer" env create --quiet --yes --prefix "$prefix" --file "$file" &&
-        touch "$prefix/.complete"
+      "$installer" env create --yes --prefix "$prefix" --file "$file" &>"$prefix.log" ||
+        { cat "$prefix.log"; exit 1; }
+      touch "$prefix/.complete"
     ) 9>"$prefix.lock" >&2 || return 1
   fi
   echo "$prefix"

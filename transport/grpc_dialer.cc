@@ -28,6 +28,8 @@ std::shared_ptr<grpc::Channel> NewChannel(const wire::Endpoint& endpoint,
                    wire::GetEnv("MUSTER_USE_PROXY") == "1" ? 1 : 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindowBytes);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetMaxReceiveMessageSize(wire::kMaxValue);
   std::shared_ptr<grpc::ChannelCredentials> credentials =

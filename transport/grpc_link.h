@@ -12,8 +12,12 @@
 #include <vector>
 
 #include "transport/link.h"
+#include "wire/limits.h"
 
 namespace muster::transport {
+
+// HTTP/2's window. One that grows by probing costs a ping for every few frames.
+inline constexpr int kWindowBytes = 2 * wire::kMaxFrame;
 
 // Every tag on our completion queues is one of these.
 using Completion = std::function<void(bool ok)>;

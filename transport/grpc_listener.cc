@@ -164,10 +164,10 @@ class GrpcListener final : public Listener {
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMs);
-    // A window that grows by probing costs a ping for every few frames.
+
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
-                               static_cast<int>(2 * wire::kMaxFrame));
+                               kWindowBytes);
     builder.SetMaxReceiveMessageSize(2 * wire::kMaxFrame);
     builder.RegisterService(&service_);
     queue_ = builder.AddCompletionQueue();

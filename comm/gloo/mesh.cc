@@ -1,10 +1,13 @@
 #ifdef USE_GLOO
 #include "comm/gloo/mesh.h"
 
+#include <sched.h>
+
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <future>
 #include <mutex>
 #include <set>
 #include <string>
@@ -23,6 +26,20 @@ using gloo::transport::UnboundBuffer;
 
 // Deadlines are the communicator's, so Gloo's should never pass.
 constexpr std::chrono::hours kGlooTimeout(24 * 4);
+
+// The device's thread spins while another holds a connection's lock, so if it
+// preempts that one, a whole time slice is lost. It inherits a policy under
+// which waking does not preempt.
+std::shared_ptr<gloo::transport::Device> NewDevice(
+    const gloo::transport::tcp::attr& where) {
+  return std::async(std::launch::async,
+                    [&] {
+                      const sched_param priority{};
+                      sched_setscheduler(0, SCHED_BATCH, &priority);
+                      return gloo::transport::tcp::CreateDevice(where);
+                    })
+      .get();
+}
 
 }  // namespace
 
@@ -122,7 +139,7 @@ absl::Status Mesh::Connect(Rendezvous& rendezvous) {
   } else {
     return address.status();
   }
-  device_ = gloo::transport::tcp::CreateDevice(where);
+  device_ = NewDevice(where);
   auto transport = device_->createContext(rank, size);
   transport->setTimeout(kGlooTimeout);
   std::vector<std::string> own(size);

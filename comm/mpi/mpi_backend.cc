@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <climits>
+#include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <set>
@@ -32,7 +34,7 @@ constexpr size_t kLargestPiece = size_t{1} << 30;
 // possible to abandon it, as a rank may never come.
 constexpr size_t kLargestComparison = 512;
 
-// Finalizing would wait for ranks that an abort has given up on.
+// Finalizing waits for all ranks, even one that an abort has given up on.
 std::atomic<bool> ever_aborted = false;
 // Held while communicators are freed, and while MPI ends.
 std::mutex lifetime;
@@ -45,6 +47,25 @@ absl::Status Check(int code) {
   return absl::UnavailableError(absl::StrCat("MPI failed: ", text.data()));
 }
 
+void Finalize() {
+  const std::scoped_lock lock(lifetime);
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  if (finalized != 0) return;
+  if (ever_aborted) {
+    std::thread([] {
+      std::this_thread::sleep_for(std::chrono::seconds(10));
+      std::fputs(
+          "muster: a communicator has failed, and 10 s after exit() some rank "
+          "has not reached MPI_Finalize\n",
+          stderr);
+      std::fflush(nullptr);
+      std::_Exit(EXIT_FAILURE);
+    }).detach();
+  }
+  MPI_Finalize();
+}
+
 absl::Status Initialize() {
   const std::scoped_lock lock(lifetime);
   int ready = 0;
@@ -54,12 +75,7 @@ absl::Status Initialize() {
     MPI_Query_thread(&threads);
   } else {
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threads);
-    std::atexit([] {
-      const std::scoped_lock ending(lifetime);
-      int finalized = 0;
-      MPI_Finalized(&finalized);
-      if (finalized == 0 && !ever_aborted) MPI_Finalize();
-    });
+    std::atexit(Finalize);
   }
   if (threads == MPI_THREAD_MULTIPLE) return absl::OkStatus();
   return absl::FailedPreconditionError(

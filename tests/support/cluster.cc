@@ -122,8 +122,9 @@ std::string WhyNoGpu() {
 
 bool HasBackend(const std::string& name) {
   const absl::Status status = FindBackend(name).value()().status();
-  if (!status.ok())
+  if (!status.ok()) {
     EXPECT_THAT(status, Fails(StatusCode::kNotFound, "built without"));
+  }
   return status.ok();
 }
 

@@ -41,9 +41,12 @@ class OnRanks : public ::testing::Test {
   static int size() { return worker().world().size(); }
 
   static Communicator Create(const CommunicatorOptions& options) {
-    return Communicator::Create(worker().world(), wire::GetEnv("BACKEND"),
-                                options)
-        .value();
+    Communicator created =
+        Communicator::Create(worker().world(), wire::GetEnv("BACKEND"), options)
+            .value();
+    // Or a slower rank could get the error of another's first call from Create.
+    EXPECT_OK(worker().world().Barrier());
+    return created;
   }
 
   // To the communicator's device, and back.

@@ -12,7 +12,8 @@ dependencies:
   - cli11=2.7
   - gtest=1.17
   - gmock=1.17
-  - openmpi=5.0
+  # Version 5 links a libibverbs of its own, and Debian's Gloo loads another.
+  - openmpi=4.1.6
   - python=3.11
   - grpcio=1.83
   - protobuf
