@@ -145,8 +145,9 @@ TEST(Store, ManyWatchersOfOneChangeAreChargedForItOnce) {
     for (int i = 0; i < 8; ++i) watchers.push_back(store.Watch("k").value());
     ASSERT_OK(store.Set("k", value));
     ASSERT_OK(store.Set("other", value));
-    for (const Watcher& watcher : watchers)
+    for (const Watcher& watcher : watchers) {
       EXPECT_EQ(watcher.Next().value().size(), 1);
+    }
   }
 }
 

@@ -45,8 +45,9 @@ class NameServer {
     sockaddr from{};
     socklen_t length = sizeof(from);
     if (recvfrom(socket_, query.data(), query.size() - 8, 0, &from, &length) <=
-        0)
+        0) {
       return false;
+    }
     const bool answers = answering_;
     ++queries_;
     const size_t name = std::string_view(query.data() + kHeader).size() + 1;
@@ -84,8 +85,9 @@ TEST(Resolver, ASilentOneIsBlamedAndALateAnswerIsTaken) {
     return;
   }
   const auto hosts = TwoHosts::Create();
-  if (hosts == nullptr)
+  if (hosts == nullptr) {
     GTEST_SKIP() << "network namespaces cannot be created here";
+  }
   const std::string file = NewFolder() + "/resolv.conf";
   std::ofstream(file) << "nameserver 127.0.0.1\noptions timeout:1\n";
   const Command mount = {"unshare",
