@@ -26,6 +26,8 @@ constexpr int kUnansweredPings = 3;
 constexpr absl::Duration kGrace = absl::Seconds(2);
 constexpr absl::Duration kComplaintInterval = absl::Seconds(3);
 
+constexpr std::string_view kUnknown = "the outcome of the call is unknown: ";
+
 v1::Result ErrorResult(const absl::Status& error) {
   v1::Result result;
   *result.mutable_error() = wire::ToProto(error);
@@ -160,7 +162,7 @@ void Session::Abandon(PendingIt it, Instant now) {
   const bool is_round = request.op == Request::kArrive;
   const absl::Status error = absl::UnavailableError(
       StrCat(is_round || (request.has_effect && pending.ever_sent)
-                 ? "the outcome of the call is unknown: "
+                 ? kUnknown
                  : "the call had no effect: ",
              Unreachable()));
   if (is_round) {
@@ -208,7 +210,18 @@ void Session::Finish(const absl::Status& cause, bool out) {
   v1::Notice& notice = *events_.emplace_back().result.mutable_notice();
   *(out ? notice.mutable_out() : notice.mutable_forgotten()) =
       wire::ToProto(ended_);
-  while (!pending_.empty()) Finish(pending_.begin(), ErrorResult(ended_));
+  // A write's result may have been lost, and a timeout's code would deny that.
+  const absl::Status unknown(
+      absl::IsDeadlineExceeded(ended_) || absl::IsCancelled(ended_)
+          ? absl::StatusCode::kFailedPrecondition
+          : ended_.code(),
+      StrCat(kUnknown, ended_.message()));
+  while (!pending_.empty()) {
+    const Pending& first = pending_.begin()->second;
+    const bool may_have_written = first.ever_sent && first.request.has_effect &&
+                                  first.request.op == Request::kStore;
+    Finish(pending_.begin(), ErrorResult(may_have_written ? unknown : ended_));
+  }
 }
 
 Session::Wish Session::Advance(Instant now) {

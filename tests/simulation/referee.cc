@@ -107,7 +107,8 @@ void Referee::Decided(const v1::Request& request, const v1::Welcome& place,
 void Referee::Stored(const v1::Request& request, int64_t floor,
                      const v1::Result& result) {
   const StoreOp& op = request.store();
-  if (op.kind() == StoreOp::KIND_APPEND && !Unheard(result.error())) {
+  if (op.kind() == StoreOp::KIND_APPEND &&
+      !absl::StrContains(result.error().message(), "unknown")) {
     appended_[Token(op.values(0))] =
         result.has_error() ? Fate::kNotDone : Fate::kDone;
   }
