@@ -121,6 +121,8 @@ SOURCES = {
     "proto:service": ["proto/muster/v1/service.proto"],
     "server/core:core": [
         "server/core/admission.cc",
+        "server/core/blame.cc",
+        "server/core/blame.h",
         "server/core/config.cc",
         "server/core/config.h",
         "server/core/coordinator.cc",

@@ -101,6 +101,7 @@ int Main(int argc, char** argv) {
   transport::QuietGrpcLogs();
   const Instant start = MonotonicNow();
   absl::StatusOr<Worker> worker = Worker::Join(options);
+  if (absl::IsOutOfRange(worker.status())) return 0;  // An unneeded spare.
   if (!worker.ok()) return Exit(worker.status());
   const absl::Status status = Check(*worker, backend, sweep, start);
   const int code = Exit(status);

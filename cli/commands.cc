@@ -46,6 +46,8 @@ void Print(const v1::JobStatus& job) {
   std::cout << "job " << wire::Quote(job.name()) << ": ";
   if (job.generation() == 0) {
     std::cout << "forming\n";
+  } else if (!job.forming().empty()) {
+    std::cout << "re-forming after generation " << job.generation() << "\n";
   } else {
     std::cout << "generation " << job.generation() << ", " << job.size()
               << " ranks, " << job.unranked() << " standing by\n";
@@ -56,8 +58,8 @@ void Print(const v1::JobStatus& job) {
   if (!job.forming().empty()) line("forming: ", job.forming());
   for (const v1::Behind& behind : job.behind()) {
     line("behind: rank ", behind.rank(), " on host ", behind.host(),
-         " has not reached ", behind.call(), " for ",
-         Seconds(behind.seconds()));
+         " has not reached ", behind.call(), " for ", Seconds(behind.seconds()),
+         behind.silent() ? ", and sends no heartbeats" : "");
   }
   for (const v1::Waiting& waiting : job.waiting()) {
     line("waiting: ", waiting.ranks(), " in ", waiting.call(), " for ",
@@ -153,8 +155,9 @@ absl::Status Drain(const Access& access, const std::string& host,
   MUSTER_ASSIGN_OR_RETURN(const auto coordinator, Dial(access));
   MUSTER_ASSIGN_OR_RETURN(const v1::DrainResponse response,
                           coordinator->Drain(request));
-  std::cout << response.members() << " members on host " << name
-            << " depart at their next step\n";
+  std::cout << "members on host " << name
+            << " that depart at their next step: " << response.members()
+            << "\n";
   return absl::OkStatus();
 }
 

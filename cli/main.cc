@@ -1,4 +1,5 @@
 // The `muster` command: its flags, and nothing else.
+#include <iostream>
 #include <string>
 
 #include "agent/launcher.h"
@@ -107,7 +108,7 @@ int Main(int argc, char** argv) {
   CLI::App app(
       "Gathers the workers of a distributed job, and watches over them.",
       "muster");
-  app.require_subcommand(1);
+  app.require_subcommand(0, 1);
   Flags flags;
   const CLI::App* serve = AddServe(app, flags);
   const CLI::App* run = AddRun(app, flags.launch);
@@ -124,6 +125,10 @@ int Main(int argc, char** argv) {
       ->add_subcommand("new", "Create one, unless the file exists")
       ->add_option("FILE", flags.access.credential, "Else the default path");
   CLI11_PARSE(app, argc, argv);
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return 2;
+  }
 
   transport::QuietGrpcLogs();
   const core::Options& timing = flags.launch.coordinator;

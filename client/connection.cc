@@ -134,10 +134,12 @@ void Connection::RunClock() {
   while (!stopping_) {
     const Instant now = MonotonicNow();
     if (hooks_.progress && now >= session_.next_heartbeat()) {
+      const uint64_t before = reports_;
       lock.unlock();
       std::optional<v1::Progress> progress = hooks_.progress();
       lock.lock();
-      if (progress) session_.Report(*std::move(progress));
+      // A report that was made meanwhile may be the later one, and the last.
+      if (progress && reports_ == before) session_.Report(*std::move(progress));
     }
     const Session::Wish wish = session_.Advance(now);
     if (wish == Session::Wish::kDial) {
@@ -178,7 +180,10 @@ void Connection::Renew(uint64_t number) {
 }
 
 void Connection::Report(v1::Progress progress) {
-  Update([&] { session_.Report(std::move(progress)); });
+  Update([&] {
+    ++reports_;
+    session_.Report(std::move(progress));
+  });
 }
 
 void Connection::Cork(bool corked) {

@@ -86,6 +86,7 @@ class Connection {
   bool writable_ = false;
   bool stopping_ = false;
   size_t endpoint_ = 0;  // Moves on only from one that has not answered.
+  uint64_t reports_ = 0;
   Instant clock_wakes_ = kNever;
   std::once_flag stopped_;
   std::thread clock_;

@@ -49,6 +49,7 @@ v1::Request GroupState::Number(v1::Arrive arrive) {
 Future<absl::Status> GroupState::Fail(const absl::Status& error,
                                       Timeout timeout) {
   v1::Request request;
+  if (member_->connection().CheckProcess().ok()) member_->SendProgress();
   request.mutable_fail()->set_group(id());
   *request.mutable_fail()->mutable_error() = wire::ToProto(error);
   return Send<absl::Status>(std::move(request), timeout, absl::OkStatus(),

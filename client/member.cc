@@ -137,11 +137,15 @@ std::optional<v1::Progress> Member::CollectProgress() {
 }
 
 void Member::CloseGeneration(const absl::Status& cause) {
-  if (auto progress = CollectProgress()) {
-    connection_.Report(*std::move(progress));
-  }
   for (const auto& group : LiveGroups()) {
     group->End(cause, /*is_failure=*/false);
+  }
+  SendProgress();
+}
+
+void Member::SendProgress() {
+  if (auto progress = CollectProgress()) {
+    connection_.Report(*std::move(progress));
   }
 }
 

@@ -33,8 +33,11 @@ class Member : public std::enable_shared_from_this<Member> {
   // Sends a Join or a Rejoin, and blocks until a generation has formed.
   absl::Status Enter(v1::Request request, Timeout timeout);
 
-  // Tells the coordinator how far each communicator got, and ends the present
-  // generation's groups with `cause`, which is no failure.
+  // Tells the coordinator, with the next request, how far each communicator is.
+  void SendProgress();
+
+  // Ends the present generation's groups with `cause`, which is no failure, and
+  // sends their last progress.
   void CloseGeneration(const absl::Status& cause);
 
   // Ends the connection, and waits for callbacks unless one is the caller.

@@ -207,10 +207,15 @@ void Session::Finish(const absl::Status& cause, bool out) {
   if (!ended_.ok()) return;
   ended_ =
       cause.ok() ? absl::UnknownError("the coordinator gave no cause") : cause;
-  v1::Notice& notice = *events_.emplace_back().result.mutable_notice();
+  // Ahead of the calls that it ends, so that their callers find it known.
+  auto place = events_.end();
+  while (place != events_.begin() &&
+         std::prev(place)->result.error().message() == ended_.message())
+    --place;
+  v1::Notice& notice = *events_.emplace(place)->result.mutable_notice();
   *(out ? notice.mutable_out() : notice.mutable_forgotten()) =
       wire::ToProto(ended_);
-  // A write's result may have been lost, and a timeout's code would deny that.
+  // A result may have been lost, and a timeout's code would deny that.
   const absl::Status unknown(
       absl::IsDeadlineExceeded(ended_) || absl::IsCancelled(ended_)
           ? absl::StatusCode::kFailedPrecondition
@@ -218,9 +223,10 @@ void Session::Finish(const absl::Status& cause, bool out) {
       StrCat(kUnknown, ended_.message()));
   while (!pending_.empty()) {
     const Pending& first = pending_.begin()->second;
-    const bool may_have_written = first.ever_sent && first.request.has_effect &&
-                                  first.request.op == Request::kStore;
-    Finish(pending_.begin(), ErrorResult(may_have_written ? unknown : ended_));
+    const Request::OpCase op = first.request.op;
+    const bool in_doubt = first.ever_sent && first.request.has_effect &&
+                          (op == Request::kStore || op == Request::kArrive);
+    Finish(pending_.begin(), ErrorResult(in_doubt ? unknown : ended_));
   }
 }
 

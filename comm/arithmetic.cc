@@ -119,6 +119,22 @@ Combine CombineFor(DataType type, ReduceOp op) {
   });
 }
 
+void AverageIntegers(void* out, const void* parts, size_t count, DataType type,
+                     int ranks) {
+  WithType(type, [=]<typename T>(std::type_identity<T>) {
+    if constexpr (std::is_integral_v<T>) {
+      using Wide =
+          std::conditional_t<sizeof(T) == sizeof(int64_t), __int128, int64_t>;
+      for (size_t i = 0; i < count; ++i) {
+        Wide sum = 0;
+        for (int rank = 0; rank < ranks; ++rank)
+          sum += static_cast<const T*>(parts)[rank * count + i];
+        static_cast<T*>(out)[i] = static_cast<T>(sum / ranks);
+      }
+    }
+  });
+}
+
 void Divide(void* data, size_t count, DataType type, int divisor) {
   WithType(type, [=]<typename T>(std::type_identity<T>) {
     auto* values = static_cast<T*>(data);

@@ -12,6 +12,10 @@ namespace muster::internal {
 using Combine = void (*)(void* out, const void* a, const void* b, size_t count);
 Combine CombineFor(DataType type, ReduceOp op);
 
+// The exact mean, towards zero, of `ranks` parts of `count` integers each.
+void AverageIntegers(void* out, const void* parts, size_t count, DataType type,
+                     int ranks);
+
 void Divide(void* data, size_t count, DataType type, int divisor);
 
 }  // namespace muster::internal

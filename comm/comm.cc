@@ -78,8 +78,10 @@ Work Comm::Start(Operation operation) {
   const std::scoped_lock in_order(launch_mutex_);
   {
     const std::scoped_lock lock(mutex_);
+    ledger_.Add(task->operation);
+    if (task->operation.kind == Operation::Kind::kClose)
+      task->operation.traffic = ledger_.traffic();
     if (task->operation.is_collective()) {
-      ledger_.Add(task->operation);
       task->number = ledger_.count();
       task->digest = ledger_.digest();
     }
@@ -244,6 +246,19 @@ v1::Mark Comm::Mark() {
   mark.set_unfinished(!unfinished_.empty());
   mark.set_call(unfinished_.empty() ? ledger_.Latest()
                                     : Describe(unfinished_.front()->operation));
+  if (!unfinished_.empty()) {
+    mark.set_age_ms(
+        absl::ToInt64Milliseconds(MonotonicNow() - unfinished_.front()->start));
+  }
+  auto& traffic = *mark.mutable_traffic();
+  if (shut_ || failed_) {
+    traffic.insert(ledger_.traffic().begin(), ledger_.traffic().end());
+  } else if (!unfinished_.empty()) {
+    const Operation& call = unfinished_.front()->operation;
+    for (const auto* peers : {&call.to, &call.from}) {
+      for (const int peer : *peers) traffic[peer] = ledger_.traffic().at(peer);
+    }
+  }
   return mark;
 }
 

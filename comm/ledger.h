@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -18,6 +19,9 @@ namespace muster::internal {
 class Ledger {
  public:
   void Add(const Operation& operation);
+
+  // Sends and receives so far, by peer. They are not in count() or digest().
+  const std::map<int, v1::Traffic>& traffic() const { return traffic_; }
 
   uint64_t count() const { return skipped_ + entries_.size(); }
   // Never 0 after the first call.
@@ -44,6 +48,7 @@ class Ledger {
 
   std::deque<Entry> entries_;
   uint64_t skipped_ = 0;
+  std::map<int, v1::Traffic> traffic_;
   absl::flat_hash_map<uint64_t, std::string> names_;
 };
 

@@ -172,10 +172,20 @@ std::string Describe(const Operation& operation) {
     if (HasRoot(kind)) arguments.push_back(StrCat("root=", operation.root));
   }
   return StrCat(kNames[static_cast<int>(kind)], "(",
-                wire::FormatList(arguments, arguments.size()), ")");
+                wire::FormatList(arguments, arguments.size()), ")",
+                operation.staged ? " for strings" : "");
 }
 
 std::string DescribeInFull(const Operation& operation) {
+  if (!operation.traffic.empty()) {
+    std::vector<std::string> parts;
+    for (const auto& [peer, traffic] : operation.traffic) {
+      parts.push_back(StrCat("rank ", peer, ": ", traffic.sends(), " sent, ",
+                             traffic.receives(), " received"));
+    }
+    return StrCat("Close() after messages with ",
+                  wire::FormatList(parts, parts.size(), " and "));
+  }
   if (operation.kind != Kind::kAllToAllList) return Describe(operation);
   return StrCat(Describe(operation), " sending {", Counts(operation.inputs),
                 "} and receiving {", Counts(operation.outputs), "} elements");
@@ -197,12 +207,17 @@ uint64_t Hash(const Buffer& buffer) {
 uint64_t Hash(const Operation& operation) {
   uint64_t hash =
       Mix(Hash(operation.model), static_cast<uint64_t>(operation.kind));
-  return Mix(Mix(hash, static_cast<uint64_t>(operation.op)), operation.root);
+  hash = Mix(Mix(hash, static_cast<uint64_t>(operation.op)), operation.root);
+  return Mix(hash, operation.staged ? 1 : 0);
 }
 
 uint64_t Balance(const Operation& operation, int rank) {
-  if (operation.kind != Kind::kAllToAllList) return 0;
   uint64_t balance = 0;
+  for (const auto& [peer, traffic] : operation.traffic) {
+    balance += Mix(Mix(0, rank), peer) * traffic.sends();
+    balance -= Mix(Mix(0, peer), rank) * traffic.receives();
+  }
+  if (operation.kind != Kind::kAllToAllList) return balance;
   for (size_t peer = 0; peer < operation.inputs.size(); ++peer) {
     balance += Mix(Mix(Mix(0, rank), peer), operation.inputs[peer].count());
     balance -= Mix(Mix(Mix(0, peer), rank), operation.outputs[peer].count());

@@ -3,12 +3,14 @@
 #define MUSTER_COMM_OPERATION_H_
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "muster/communicator.h"
+#include "muster/v1/result.pb.h"
 
 namespace muster::internal {
 
@@ -44,8 +46,10 @@ struct Operation {
   // For kTransfers, the peer of each input and of each output.
   std::vector<int> to;
   std::vector<int> from;
-  // The buffers are from Engine::AllocateHost, whatever the device.
+  // The buffers are from Comm::AllocateHost, whatever the device.
   bool staged = false;
+  // For kClose, the messages that this rank has begun, by peer.
+  std::map<int, v1::Traffic> traffic;
 
   bool is_collective() const { return kind != Kind::kTransfers; }
 };
@@ -67,8 +71,8 @@ uint64_t Hash(const Buffer& buffer);
 
 uint64_t Mix(uint64_t hash, uint64_t value);
 
-// For an all-to-all of lists, a number whose sum over all ranks is 0 if every
-// part is expected with the size that it has. Otherwise 0.
+// A number whose sum over all ranks is 0, unless a part of an all-to-all is not
+// expected with the size that it has, or Close finds a message unmatched.
 uint64_t Balance(const Operation& operation, int rank);
 
 // As Describe, with the sizes that Balance covers.

@@ -13,6 +13,11 @@ namespace {
 using Kind = Operation::Kind;
 using Native = Primitive::Kind;
 
+bool AveragesIntegers(const Operation& operation) {
+  return operation.op == ReduceOp::kAverage &&
+         operation.model.type() < DataType::kFloat16;
+}
+
 class Planner {
  public:
   Planner(const Operation& operation, Target& target)
@@ -36,7 +41,7 @@ class Planner {
       case Kind::kReduceScatter:
         if (!Reduce()) {
           return absl::UnimplementedError(absl::StrCat(
-              Describe(operation_), ": NCCL cannot reduce this type"));
+              Describe(operation_), ": NCCL cannot do that to this type"));
         }
         break;
       case Kind::kBroadcast:
@@ -220,8 +225,12 @@ class Planner {
                           : kind == Kind::kReduce  ? Native::kReduce
                                                    : Native::kReduceScatter;
     const Buffer output = outputs_.empty() ? Buffer() : outputs_[0];
+    // A library's sum would wrap. NCCL's is let through where that is unlikely.
+    const bool exact =
+        AveragesIntegers(operation_) &&
+        (target_.on_host || SizeOf(operation_.model.type()) == 1);
     const bool averages =
-        target_.on_host && operation_.op == ReduceOp::kAverage;
+        target_.on_host && operation_.op == ReduceOp::kAverage && !exact;
     // A sum of float16 overflows long before their average does.
     const bool divides_first =
         averages && operation_.model.type() == DataType::kFloat16;
@@ -232,7 +241,7 @@ class Planner {
             {LocalStep::Kind::kDivide, input.data(), nullptr, input.bytes()});
       }
     }
-    if (Has(native)) {
+    if (Has(native) && !exact) {
       const Buffer input = Joined();
       const bool in_place =
           kind != Kind::kReduceScatter && input.data() == output.data();
@@ -295,6 +304,10 @@ void RunOnHost(const std::vector<LocalStep>& steps, const Operation& operation,
     }
     if (step.kind == LocalStep::Kind::kCopy || size == 1) {
       std::memcpy(step.to, step.from, step.bytes);
+      continue;
+    }
+    if (AveragesIntegers(operation)) {
+      AverageIntegers(step.to, step.from, count, type, size);
       continue;
     }
     const Combine combine = CombineFor(type, operation.op);

@@ -5,6 +5,8 @@
 // A batch depends only on the step and the rank, and weights change only once a
 // step is committed. So a run that loses workers ends with exactly the weights
 // of one that does not, as long as their places are filled.
+//
+// Besides muster it needs CLI11 (libcli11-dev), for its flags.
 #include <algorithm>
 #include <array>
 #include <chrono>

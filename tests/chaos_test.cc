@@ -80,7 +80,7 @@ class Chaos : public ::testing::TestWithParam<std::string> {
   // Ends the host's process, and checks what it said.
   void Retire(Host& host) {
     host.process->Signal(SIGKILL);
-    host.process->Wait();
+    EXPECT_THAT(host.process->Wait(), ::testing::AnyOf(-SIGKILL, 1));
     const std::string output = host.process->output();
     for (const std::string_view line : absl::StrSplit(output, '\n')) {
       if (line.starts_with("ended: ")) {

@@ -233,6 +233,10 @@ TEST_F(Conformance, EveryReductionOfEveryType) {
     const bool is_short = type == DataType::kInt16 || type == DataType::kUint16;
     if (is_short && comm().backend() == "nccl") continue;
     for (const auto& [op, result] : results) {
+      if (op == ReduceOp::kAverage && SizeOf(type) == 1 &&
+          comm().backend() == "nccl") {
+        continue;
+      }
       // Thirds are not exact, and some backends divide first.
       const bool inexact =
           op == ReduceOp::kAverage && !std::has_single_bit<unsigned>(size());
@@ -265,6 +269,21 @@ TEST_F(Conformance, AnAverageOfLargeHalvesDoesNotOverflow) {
   _Float16 mean{};
   std::memcpy(&mean, bytes.data(), sizeof(mean));
   EXPECT_NEAR(static_cast<float>(mean), 49152, 64);
+}
+
+TEST_F(Conformance, AnAverageOfSmallIntegersIsExactOrRefused) {
+  Communicator own = Create({});
+  std::vector<int8_t> values(20'001, 100);
+  const Buffer data = own.Allocate(DataType::kInt8, {20'001}).value();
+  ASSERT_OK(own.Copy(values, data));
+  const absl::Status status = own.AllReduce(data, ReduceOp::kAverage).Wait();
+  if (own.backend() == "nccl") {
+    EXPECT_THAT(status, Fails(StatusCode::kUnimplemented, "NCCL cannot"));
+    return;
+  }
+  ASSERT_OK(status);
+  ASSERT_OK(own.Copy(data, values));
+  EXPECT_THAT(values, ::testing::Each(100));
 }
 
 TEST_F(Conformance, Strings) {

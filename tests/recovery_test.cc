@@ -98,6 +98,51 @@ TEST_P(CpuBackend, ARankThatHasFinishedIsNamedAtOnce) {
   });
 }
 
+TEST_P(CpuBackend, AReceiveFromARankThatHasFinishedGetsOnlyWhatItSent) {
+  OnEachWorker(2, [](Worker& worker) {
+    Communicator comm =
+        Communicator::Create(worker.world(), GetParam()).value();
+    std::vector<int> data = {comm.rank()};
+    if (comm.rank() == 1) {
+      EXPECT_OK(comm.Send(data, 0));
+      return;
+    }
+    ASSERT_OK(comm.Recv(data, 1));
+    EXPECT_THAT(data, ElementsAre(1));
+    EXPECT_THAT(comm.Recv(data, 1),
+                Fails(StatusCode::kAborted, "rank 1 .*without sending"));
+  });
+}
+
+TEST_P(CpuBackend, ARankThatExitsWithoutLeavingIsNamed) {
+  if (Role() == "worker") {
+    const Worker worker = Worker::Join().value();
+    Communicator comm =
+        Communicator::Create(worker.world(), GetParam()).value();
+    ASSERT_OK(worker.world().Barrier());
+    if (comm.rank() == 1) _exit(0);
+    EXPECT_THAT(comm.Barrier().Wait(),
+                Fails(StatusCode::kAborted, "^rank 1 .*exited with status 0"));
+    return;
+  }
+  EXPECT_EQ(Process(Join({kMuster, "run", "--heartbeat=200ms", "-n", "3"},
+                         ThisTest()),
+                    {{"ROLE", "worker"}})
+                .Wait(),
+            0);
+}
+
+TEST(Builtin, CloseReportsAMessageThatNobodyReceived) {
+  OnEachWorker(2, [](Worker& worker) {
+    Communicator comm = Communicator::Create(worker.world(), "builtin").value();
+    std::vector<int> data = {1};
+    if (comm.rank() == 1) ASSERT_OK(comm.Send(data, 0));
+    EXPECT_THAT(comm.Close(),
+                Fails(StatusCode::kInvalidArgument,
+                      "rank 1 called Close.*rank 0: 1 sent, 0 received"));
+  });
+}
+
 TEST_P(CpuBackend, CheckingModeReportsAnInputThatChangedInFlight) {
   OnEachWorker(2, [](Worker& worker) {
     Communicator comm =
@@ -221,11 +266,11 @@ TEST(Elastic, GrowsAndDrainsAndHonoursASignalAtAgreedSteps) {
         Merge(daemon.Environment(3), {{"MUSTER_HOST", host}}));
   };
   Process& first = start("a");
-  daemon.process().Await("generation 1 with 1 ");
+  daemon.process().Await("generation 1 of size 1");
   Process& second = start("b");
-  daemon.process().Await("generation 2 with 2 ");
+  daemon.process().Await("generation 2 of size 2");
   Process& third = start("c");
-  daemon.process().Await("generation 3 with 3 ");
+  daemon.process().Await("generation 3 of size 3");
   EXPECT_EQ(Process({kMuster, "drain", "a"}, daemon.Environment()).Wait(), 0);
   EXPECT_EQ(first.Wait(), 0);
   third.Await("rank 0 on host a");

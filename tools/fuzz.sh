@@ -24,5 +24,8 @@ printf '%s\n' "${sources[@]}" | cat -n |
 read -ra libraries < <(PKG_CONFIG_PATH=$MUSTER_TOOLCHAIN/lib/pkgconfig pkg-config --libs protobuf)
 "$clang" "${flags[@]}" -fsanitize=fuzzer -fuse-ld=mold "$work"/*.o "${libraries[@]}" \
   "-Wl,-rpath,$MUSTER_TOOLCHAIN/lib" -o "$work/fuzzer"
+# Abseil and protobuf poison spare capacity in their headers, and their prebuilt
+# code does not undo it.
+export ASAN_OPTIONS=allow_user_poisoning=0:detect_container_overflow=0
 "$work/fuzzer" "-max_total_time=${1:-600}" -max_len=2048 -len_control=0 \
   "-artifact_prefix=$work/" "$work/corpus"

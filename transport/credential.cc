@@ -36,6 +36,10 @@ using Extension = std::unique_ptr<X509_EXTENSION, Freer<X509_EXTENSION_free>>;
 
 constexpr std::string_view kPemStart = "-----BEGIN ";
 
+// gRPC's threads outlive main, and crash if OpenSSL is freed under them. Only
+// the first use of OpenSSL can prevent that.
+void InitOpenSsl() { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr); }
+
 std::string Contents(const Bio& bio) {
   char* data = nullptr;
   const auto size = BIO_get_mem_data(bio.get(), &data);
@@ -52,6 +56,7 @@ Credential ToPem(const Certificate& certificate, const Key& key) {
 }
 
 absl::StatusOr<Credential> Generate() {
+  InitOpenSsl();
   const Key key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
   const Certificate certificate(X509_new());
   X509* const x = certificate.get();
@@ -171,6 +176,7 @@ absl::StatusOr<Security> LoadSecurity(std::string_view credential,
     MUSTER_ASSIGN_OR_RETURN(insecure, InsecureFromEnvironment());
   }
   if (insecure.value_or(false)) return Security();
+  InitOpenSsl();
   const std::string given = credential.empty()
                                 ? wire::GetEnv("MUSTER_CREDENTIAL")
                                 : std::string(credential);

@@ -72,6 +72,8 @@ absl::Status Explain(const grpc::Status& status, const wire::Endpoint& endpoint,
     return absl::UnavailableError(
         StrCat("name resolution failed for ", wire::Quote(endpoint.host)));
   }
+  if (status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED)
+    return absl::UnavailableError("it does not answer");
   if (StrContains(text, "Connection refused")) {
     return absl::UnavailableError("connection refused");
   }

@@ -210,8 +210,8 @@ class NcclComm final : public Comm {
     if (!launch.RanksAgree()) {
       return absl::DataLossError(
           absl::StrCat("ranks disagree on one of their first ", task.number,
-                       " collectives, or on the sizes in an all-to-all; "
-                       "MUSTER_CHECK=1 shows where"));
+                       " collectives, on the sizes in an all-to-all or on the "
+                       "number of messages; MUSTER_CHECK=1 shows where"));
     }
     // A kernel also ends when NCCL gives up on a peer.
     MUSTER_RETURN_IF_ERROR(handle_.State("an operation").status());

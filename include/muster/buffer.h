@@ -28,7 +28,8 @@ enum class DataType : uint8_t {
   kFloat64,
 };
 
-// Integers wrap, and their average is the sum divided, towards zero.
+// Sums and products of integers wrap. Their average is rounded towards zero; it
+// is exact on a CPU, but NCCL divides a sum that may have wrapped.
 enum class ReduceOp : uint8_t { kSum, kProduct, kMin, kMax, kAverage };
 
 constexpr size_t SizeOf(DataType type) {

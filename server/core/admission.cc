@@ -103,7 +103,15 @@ absl::StatusOr<Job*> PrepareJob(State& state, const v1::Request& request) {
   } else {
     saved.set_instance(state.random() | 1);
   }
-  MUSTER_RETURN_IF_ERROR(MergeConfig(join, saved));
+  if (absl::Status error = MergeConfig(join, saved); !error.ok()) {
+    const bool deserted = job != nullptr && !job->members.empty() &&
+                          job->connected == 0 && job->launchers == 0;
+    return wire::Annotate(
+        "", error,
+        deserted ? "; all its members have lost their connections, so if they "
+                   "are dead, try again in a few seconds"
+                 : "");
+  }
   if (job != nullptr) MUSTER_RETURN_IF_ERROR(CheckRoom(*job, join, saved));
   saved.set_next_order(saved.next_order() + 1);
   Commit(state, std::move(record));

@@ -100,7 +100,8 @@ std::string Describe(const Seat& seat) {
 }
 
 std::string Describe(const v1::Join& join) {
-  return StrCat("pid ", join.pid(), " on host ", join.host());
+  return StrCat(join.slots() > 0 ? "`muster run`, " : "", "pid ", join.pid(),
+                " on host ", join.host());
 }
 
 std::string Describe(const Member& member) {

@@ -87,6 +87,7 @@ void RefuseIfDoomed(State& state, Job& job) {
     return;
   }
   std::vector<std::string> ends;
+  bool all_clean = !job.seats.empty() && job.seated == 0;
   for (const auto& [order, launcher] : job.members) {
     for (uint32_t index = 0; index < launcher->join().slots(); ++index) {
       auto it = launcher->saved.exits().find(index);
@@ -94,12 +95,16 @@ void RefuseIfDoomed(State& state, Job& job) {
         continue;
       }
       const std::string& failure = it->second.failure();
+      all_clean = all_clean && failure.empty();
       ends.push_back(StrCat("local rank ", index, " on host ",
                             launcher->join().host(), " ",
                             failure.empty() ? "has exited" : failure));
     }
   }
-  const absl::Status error = absl::FailedPreconditionError(
+  // Spares that are left when all ranks have departed have done their duty.
+  const absl::Status error(
+      all_clean ? absl::StatusCode::kOutOfRange
+                : absl::StatusCode::kFailedPrecondition,
       StrCat("job ", wire::Quote(job.name), " needs ", MinSize(job),
              " members and can no longer get them: ",
              wire::FormatList(ends, ends.size())));

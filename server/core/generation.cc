@@ -150,7 +150,7 @@ void FormGeneration(State& state, Job& job, int size) {
   }
   state.log.push_back(absl::StrCat("job ", wire::Quote(job.name),
                                    " formed generation ", saved.generation(),
-                                   " with ", size, " members"));
+                                   " of size ", size));
 }
 
 }  // namespace muster::core

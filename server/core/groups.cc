@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/core/blame.h"
 #include "server/core/describe.h"
-#include "server/core/progress.h"
 #include "server/core/records.h"
 #include "server/core/replies.h"
 #include "server/core/rounds.h"
@@ -89,6 +89,7 @@ void ReleaseGroup(State& state, Member& member, GroupId id) {
   Job& job = *member.job;
   Group& group = job.groups.at(id);
   const int rank = member.groups.at(id);
+  group.last_release = state.now;
   DropFromStore(state, member, group.store);
   FailRoundsThatNeed(state, job, group, rank);
   Record record = NewRecord(job, id);
@@ -132,7 +133,8 @@ absl::Status HandleFail(State& state, Member& member,
               absl::AbortedError(absl::StrCat(
                   Describe(member), " reported an error: ", error.message())));
   } else {
-    FailGroup(state, job, group, ExplainFailure(job, group, place.rank, error));
+    FailGroup(state, job, group,
+              ExplainFailure(state, job, group, place.rank, error));
   }
   return FailureOf(job, group);
 }

@@ -68,7 +68,9 @@ void Remove(State& state, Member& member, Seat::State to,
       SaveJob(state, job);
     }
     ReleaseAll(state, member);
-    job.last_leave_was_clean = to == Seat::STATE_LEFT;
+    // One who is drained, or leaves between generations, has not finished.
+    job.last_leave_was_clean =
+        to == Seat::STATE_LEFT && was_present && !member.saved.departing();
   }
   state.MarkChanged(job);
 

@@ -98,6 +98,11 @@ v1::JobStatus StatusOf(State& state, Job& job) {
     behind.set_rank(lag.world_rank);
     behind.set_host(job.seats[lag.world_rank].info().host());
     behind.set_call(lag.call);
+    const Link* link =
+        state.members.at(job.seats[lag.world_rank].member()).link;
+    behind.set_silent(link == nullptr ||
+                      state.now >
+                          link->last_heard + 2 * state.options.heartbeat);
     behind.set_seconds(absl::ToDoubleSeconds(lag.duration));
   }
   for (size_t rank = 0; rank < job.paces.size(); ++rank) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/core/blame.h"
 #include "server/core/config.h"
 #include "server/core/describe.h"
 #include "server/core/groups.h"
@@ -36,27 +37,19 @@ Position* Update(const State& state, Member& member, const v1::Mark& mark) {
   if (mark.group() != wire::kJobScope) {
     if (!member.groups.contains(mark.group())) return nullptr;
     Group& group = job.groups.at(mark.group());
-    if (mark.rank() >= kMostDevices * group.world_ranks.size()) return nullptr;
+    const size_t most = kMostDevices * group.world_ranks.size();
+    if (mark.rank() >= most || mark.traffic().size() > most) return nullptr;
     positions = &group.positions;
     key = mark.rank();
     group.positions_changed = true;
   }
   Position& position = (*positions)[key];
-  if (position.mark.count() != mark.count()) {
-    position.since = state.now;
-    position.behind_since = kNever;
-  }
+  position.since = state.now - absl::Milliseconds(mark.age_ms());
+  if (position.mark.count() != mark.count()) position.behind_since = kNever;
   position.mark = mark;
   position.mark.set_call(wire::Printable(mark.call(), wire::kMaxName));
   position.world_rank = member.rank;
   return &position;
-}
-
-const Position& Leader(const Positions& positions) {
-  return std::ranges::max_element(
-             positions, {},
-             [](const auto& entry) { return entry.second.mark.count(); })
-      ->second;
 }
 
 void NoteWhoIsBehind(const State& state, Positions& positions) {
@@ -67,22 +60,6 @@ void NoteWhoIsBehind(const State& state, Positions& positions) {
       position.behind_since = std::min(position.behind_since, state.now);
     }
   }
-}
-
-// A rank that has finished cannot join a call that another has begun.
-absl::Status CheckFinished(const Job& job, const Positions& positions) {
-  const Position& leader = Leader(positions);
-  for (const auto& [rank, position] : positions) {
-    if (!position.final || position.mark.count() == leader.mark.count()) {
-      continue;
-    }
-    return absl::AbortedError(StrCat(
-        Describe(job.seats[position.world_rank]),
-        " finished with the communicator after ", position.mark.count(),
-        " calls, but ", Describe(job.seats[leader.world_rank]), " has made ",
-        leader.mark.count(), " and is at ", leader.mark.call()));
-  }
-  return absl::OkStatus();
 }
 
 // Publishes the lowest marks, as every rank that is further can check those.
@@ -176,7 +153,7 @@ void ReviewProgress(State& state, Job& job) {
   for (auto& [id, group] : job.groups) {
     if (group.positions.empty() || !group.failure.ok()) continue;
     NoteWhoIsBehind(state, group.positions);
-    if (absl::Status error = CheckFinished(job, group.positions); !error.ok()) {
+    if (absl::Status error = CheckAbsences(state, job, group); !error.ok()) {
       FailGroup(state, job, group, error);
     } else if (std::exchange(group.positions_changed, false)) {
       PublishProbes(state, job, group);
@@ -218,34 +195,6 @@ absl::Status HandleDispute(State& state, Member& member, v1::Request& request) {
   Send(state, {{job.seats[other->second.world_rank].member(), 0}},
        NoticeResult(std::move(notice)));
   return absl::OkStatus();
-}
-
-absl::Status ExplainFailure(const Job& job, const Group& group, int rank,
-                            const absl::Status& error) {
-  // A disagreement names its ranks itself.
-  if (absl::IsInvalidArgument(error)) return error;
-  if (!group.positions.empty()) {
-    if (absl::Status cause = CheckFinished(job, group.positions); !cause.ok()) {
-      return cause;
-    }
-  }
-  const std::string where = StrCat(DescribeRank(job, group, rank), ": ");
-  if (!absl::IsDeadlineExceeded(error) || group.positions.empty()) {
-    return wire::Annotate(where, error);
-  }
-  const uint64_t lead = Leader(group.positions).mark.count();
-  absl::btree_set<int> behind;
-  for (const auto& [key, position] : group.positions) {
-    if (position.mark.count() < lead) behind.insert(position.world_rank);
-  }
-  if (behind.empty()) return wire::Annotate(where, error);
-  const std::vector<int> ranks(behind.begin(), behind.end());
-  return wire::WithMissing(
-      wire::Annotate(
-          where, error,
-          StrCat("; behind at the last heartbeat: ",
-                 DescribeRanks(job, job.groups.at(wire::kWorld), ranks))),
-      ranks);
 }
 
 std::vector<Lag> FindLags(State& state, const Job& job) {

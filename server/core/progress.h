@@ -25,11 +25,6 @@ void ReviewProgress(State& state, Job& job);
 
 absl::Status HandleDispute(State& state, Member& member, v1::Request& request);
 
-// Adds to an error that `rank` of the group met: where, and for a timeout, who
-// is behind.
-absl::Status ExplainFailure(const Job& job, const Group& group, int rank,
-                            const absl::Status& error);
-
 struct Lag {
   int world_rank;
   std::string call;

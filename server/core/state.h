@@ -113,7 +113,7 @@ struct Position {
   v1::Mark mark;
   int world_rank = 0;
   bool final = false;
-  Instant since;  // When the count last changed.
+  Instant since;  // When its unfinished call began.
   Instant behind_since = kNever;
 };
 using Positions = std::map<uint32_t, Position>;
@@ -132,6 +132,7 @@ struct Group {
   std::map<RoundKey, Round> rounds;
   Positions positions;
   bool positions_changed = false;
+  Instant last_release;
   Timer dispute;
 };
 
