@@ -8,7 +8,7 @@ mkdir -p "$work/corpus"
 
 # Bazel's compiler is GCC, which has no libFuzzer. NDEBUG_SANITIZER keeps Abseil's
 # tables laid out as in its prebuilt library, and the ABI flag its names as GCC has them.
-bazel build //proto:journal
+bazel build //proto/...
 flags=(-std=c++20 -O1 -gline-tables-only -DNDEBUG -DNDEBUG_SANITIZER -fclang-abi-compat=17
   "-fsanitize=address,undefined" -fno-sanitize-recover=all
   --target=x86_64-conda-linux-gnu "--gcc-toolchain=$MUSTER_TOOLCHAIN"
