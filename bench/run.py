@@ -4,88 +4,36 @@ import contextlib
 import functools
 import os
 import pathlib
-import re
 import select
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-MUSTER = "bazel-bin/cli/muster"
+import launchers
+from harness import (
+    MUSTER,
+    TORCHRUN,
+    Figures,
+    address_of,
+    header,
+    medians,
+    parse,
+    row,
+    run,
+    started,
+)
+
 CLIENTS = "bazel-bin/bench/clients"
 TRAIN = "bazel-bin/examples/train"
 PEER = "bench/torch_peer.py"
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
 SERVE = [MUSTER, "serve", "--listen", "127.0.0.1:0"]
-REPEATS = int(os.environ.get("REPEATS", "3"))
-
-Figures = dict[str, float]
-
-
-def parse(output: str) -> Figures:
-    found = re.findall(r"^(\w+):? ([-+.e\d]+)\b", output, re.MULTILINE)
-    return {name: float(value) for name, value in found}
-
-
-def run(*command: object, **variables: str) -> Figures:
-    words = [str(word) for word in command]
-    done = subprocess.run(
-        words, env=os.environ | variables, capture_output=True, text=True, timeout=600
-    )
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(words)} failed:\n{done.stderr}")
-    return parse(done.stdout)
-
-
-@contextlib.contextmanager
-def started(*command: object, **variables: str) -> Iterator[subprocess.Popen[str]]:
-    with subprocess.Popen(
-        [str(word) for word in command],
-        env=os.environ | variables,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        text=True,
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def address_of(server: subprocess.Popen[str]) -> str:
-    assert server.stdout is not None
-    return str(server.stdout.readline().split()[-1])
 
 
 def load(command: list[str], mode: str, count: int, **variables: str) -> Figures:
     with started(*command, **variables) as server:
         variables["MUSTER_COORDINATOR"] = address_of(server)
         return run(CLIENTS, mode, server.pid, count, **variables)
-
-
-def medians(*measures: Callable[[], Figures]) -> list[Figures]:
-    turns = [[measure() for measure in measures] for _ in range(REPEATS)]
-    return [
-        {name: statistics.median(each[name] for each in runs) for name in runs[0]}
-        for runs in zip(*turns, strict=True)
-    ]
-
-
-def row(*cells: object) -> None:
-    def show(cell: object) -> str:
-        if not isinstance(cell, float):
-            return str(cell)
-        return f"{cell:,.0f}" if cell >= 100 else f"{cell:.3g}"
-
-    print("|", " | ".join(map(show, cells)), "|", flush=True)
-
-
-def header(*names: str) -> None:
-    print()
-    row(*names)
-    print("|---" * len(names) + "|")
 
 
 def rounds() -> None:
@@ -138,7 +86,7 @@ def collectives() -> None:
                 "--mca", "pml", "ob1", "--mca", "btl", "self,vader", program, "mpi",
                 MUSTER_COORDINATOR=address,
             ),
-            lambda: run(*TORCHRUN, "--nproc-per-node", 2, PEER, "all_reduce"),
+            lambda: run(*TORCHRUN, "--standalone", "--nproc-per-node", 2, PEER, "all_reduce"),
         )  # fmt: skip
     header("Bytes", "Gloo, µs", "direct", "Ratio", "MPI, µs", "direct", "Ratio")
     for size in [name[7:] for name in gloo if name.startswith("muster_")]:
@@ -181,7 +129,7 @@ def recovery() -> None:
     train = [TRAIN, "--kill-rank=2"]
     ways: dict[str, Callable[[], Figures]] = {
         "torchrun, restarting all": lambda: run(
-            *TORCHRUN, "--nproc-per-node=8", "--max-restarts=1",
+            *TORCHRUN, "--standalone", "--nproc-per-node=8", "--max-restarts=1",
             "--monitor-interval=0.01", PEER, "recover", tempfile.mkdtemp(),
             TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1",
         ),
@@ -197,7 +145,15 @@ def recovery() -> None:
 
 
 def main() -> None:
-    every = (rounds, add, memory, collectives, table, recovery)
+    every: tuple[Callable[[], None], ...] = (
+        rounds,
+        add,
+        memory,
+        collectives,
+        table,
+        recovery,
+    )
+    every += (launchers.start, launchers.hosts)
     benchmarks = {benchmark.__name__: benchmark for benchmark in every}
     if unknown := set(sys.argv[1:]) - set(benchmarks):
         sys.exit(f"no benchmark {', '.join(unknown)}; use: {' '.join(benchmarks)}")

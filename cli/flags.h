@@ -15,8 +15,9 @@ namespace muster::cli {
 
 // Takes "1.5s", "200ms", "10m", or a number of seconds. `target` must outlive
 // `app`, as in all of these.
-inline void AddDuration(CLI::App& app, const std::string& name,
-                        absl::Duration& target, const std::string& help) {
+inline CLI::Option* AddDuration(CLI::App& app, const std::string& name,
+                                absl::Duration& target,
+                                const std::string& help) {
   const auto parse = [&target, name](const std::string& text) {
     if ((!absl::ParseDuration(text, &target) &&
          !absl::ParseDuration(text + "s", &target)) ||
@@ -25,7 +26,7 @@ inline void AddDuration(CLI::App& app, const std::string& name,
           name, wire::Quote(text) + " is not a duration such as 30s or 500ms");
     }
   };
-  app.add_option_function<std::string>(name, parse, help)
+  return app.add_option_function<std::string>(name, parse, help)
       ->type_name("DURATION")
       ->default_str(absl::FormatDuration(target));
 }

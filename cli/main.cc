@@ -5,33 +5,23 @@
 #include "agent/launcher.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/run.h"
 #include "transport/grpc_carrier.h"
+#include "wire/environment.h"
 #include "wire/error.h"
-#include "wire/limits.h"
 
 namespace muster::cli {
 namespace {
 
 struct Flags {
   Access access;
-  agent::LaunchOptions launch;
+  core::Options coordinator;
+  agent::LaunchRequest launch;
+  std::vector<std::string> notes;
   std::string job;
   std::string host;
   bool json = false;
 };
-
-void AddTiming(CLI::App& app, core::Options& options) {
-  AddDuration(app, "--heartbeat", options.heartbeat,
-              "How often workers send one");
-  AddDuration(app, "--silence-timeout", options.silence,
-              "A worker that is silent for this long is dead");
-  AddDuration(app, "--reopen-timeout", options.reopen,
-              "So is one whose connection stays closed for this long");
-  AddDuration(app, "--last-call", options.last_call,
-              "How long a job below its full size waits for more");
-  AddDuration(app, "--hold", options.hold,
-              "How long a restarting worker's place is kept");
-}
 
 absl::Status CheckTiming(const core::Options& options) {
   if (options.heartbeat < absl::Milliseconds(10) ||
@@ -49,7 +39,7 @@ CLI::App* AddServe(CLI::App& app, Flags& flags) {
       ->type_name("HOST:PORT")
       ->default_str("127.0.0.1:29450");
   AddSecurity(serve, flags.access.credential, flags.access.insecure);
-  core::Options& options = flags.launch.coordinator;
+  core::Options& options = flags.coordinator;
   AddTiming(serve, options);
   AddDuration(serve, "--empty-job-timeout", options.empty_job,
               "How long a job whose members all died is kept");
@@ -60,48 +50,21 @@ CLI::App* AddServe(CLI::App& app, Flags& flags) {
   return &serve;
 }
 
-CLI::App* AddRun(CLI::App& app, agent::LaunchOptions& options) {
-  CLI::App& run =
-      *app.add_subcommand("run", "Run a job's workers on this host");
-  const CLI::Range count(0U, wire::kMaxMembers);
-  run.add_option("-n,--nproc-per-node,--nproc_per_node", options.processes,
-                 "How many workers, spares included")
-      ->check(CLI::Range(1U, wire::kMaxMembers))
-      ->capture_default_str();
-  run.add_option("--spares", options.spares, "How many of them stand by")
-      ->check(count);
-  run.add_option("--min-size", options.min_size,
-                 "The job carries on with this few")
-      ->check(count);
-  run.add_option("--job", options.job, "The job's name")->envname("MUSTER_JOB");
-  run.add_option_function<std::string>(
-         "--on-failure",
-         [&options](const std::string& mode) {
-           options.on_failure = mode == "stop" ? agent::OnFailure::kStop
-                                               : agent::OnFailure::kReplace;
-         },
-         "Stop all once too few are left, or restart the dead worker")
-      ->check(CLI::IsMember({"stop", "replace"}))
-      ->default_str("stop");
-  run.add_option("--max-restarts,--max_restarts", options.max_restarts,
-                 "For --on-failure=replace, in all")
-      ->check(count)
-      ->capture_default_str();
-  AddDuration(run, "--shutdown-timeout", options.shutdown_timeout,
-              "Between asking workers to stop and killing them");
-  AddTiming(run, options.coordinator);
-  run.add_option("PROGRAM", options.command, "The program and its arguments")
-      ->required();
-  run.positionals_at_end();
-  return &run;
-}
-
 CLI::App* AddDialling(CLI::App& app, const char* name, const char* help,
                       Flags& flags) {
   CLI::App& command = *app.add_subcommand(name, help);
   AddCoordinator(command, flags.access.address);
   AddSecurity(command, flags.access.credential, flags.access.insecure);
   return &command;
+}
+
+absl::StatusOr<int> Run(Flags& flags) {
+  MUSTER_ASSIGN_OR_RETURN(
+      agent::LaunchOptions options,
+      agent::Interpret(flags.launch, wire::GetEnv, flags.notes));
+  MUSTER_RETURN_IF_ERROR(CheckTiming(options.timing));
+  for (const std::string& note : flags.notes) wire::Log(note);
+  return agent::Launch(std::move(options));
 }
 
 int Main(int argc, char** argv) {
@@ -111,7 +74,7 @@ int Main(int argc, char** argv) {
   app.require_subcommand(0, 1);
   Flags flags;
   const CLI::App* serve = AddServe(app, flags);
-  const CLI::App* run = AddRun(app, flags.launch);
+  const CLI::App* run = AddRun(app, flags.launch, flags.notes);
   CLI::App* status =
       AddDialling(app, "status", "Show who waits for whom", flags);
   status->add_option("JOB", flags.job, "Else all jobs");
@@ -131,17 +94,14 @@ int Main(int argc, char** argv) {
   }
 
   transport::QuietGrpcLogs();
-  const core::Options& timing = flags.launch.coordinator;
-  if (const absl::Status error = CheckTiming(timing); !error.ok()) {
-    return Exit(error);
-  }
   if (*run) {
-    const absl::StatusOr<int> result = agent::Launch(flags.launch);
+    const absl::StatusOr<int> result = Run(flags);
     return result.ok() ? *result : Exit(result.status());
   }
   if (*serve) {
     if (flags.access.address.empty()) flags.access.address = "127.0.0.1";
-    return Exit(Serve(flags.access, timing));
+    const absl::Status error = CheckTiming(flags.coordinator);
+    return Exit(error.ok() ? Serve(flags.access, flags.coordinator) : error);
   }
   if (*status) return Exit(PrintStatus(flags.access, flags.job, flags.json));
   if (*drain) return Exit(Drain(flags.access, flags.host, flags.job));

@@ -31,7 +31,7 @@ struct Source {
 
 // Inner launchers come first: torchrun or mpirun may run inside a Slurm step.
 constexpr Source kSources[] = {
-    {"muster run", "MUSTER_SLOT", nullptr, nullptr, "LOCAL_RANK"},
+    {"muster run", "MUSTER_SLOT", "MUSTER_RANK", nullptr, "LOCAL_RANK"},
     {"torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK"},
     {"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
@@ -44,14 +44,6 @@ constexpr Source kSources[] = {
      nullptr},
     {"WORLD_SIZE", "WORLD_SIZE", nullptr, "WORLD_SIZE", "LOCAL_RANK"},
 };
-
-// Slurm numbers its batch, extern and interactive steps from here up.
-bool IsSlurmTaskStep(const Environment& env) {
-  constexpr uint32_t kFirstSpecialStep = 0xfffffff0;
-  uint32_t step = 0;
-  return absl::SimpleAtoi(env("SLURM_STEP_ID"), &step) &&
-         step < kFirstSpecialStep && env("SLURM_PTY_PORT").empty();
-}
 
 const Source* FindSource(const Environment& env) {
   for (const Source& source : kSources) {
@@ -182,6 +174,14 @@ absl::Status TakeFromEnvironment(const Environment& env, const Source* source,
 }
 
 }  // namespace
+
+bool IsSlurmTaskStep(const Environment& env) {
+  // Slurm numbers its batch, extern and interactive steps from here up.
+  constexpr uint32_t kFirstSpecialStep = 0xfffffff0;
+  uint32_t step = 0;
+  return absl::SimpleAtoi(env("SLURM_STEP_ID"), &step) &&
+         step < kFirstSpecialStep && env("SLURM_PTY_PORT").empty();
+}
 
 std::string FormatSlot(const v1::Slot& slot) {
   return StrCat(slot.launcher(), ":", slot.index(), ":", slot.attempt());

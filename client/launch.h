@@ -26,6 +26,9 @@ using Environment = std::function<std::string(const std::string&)>;
 absl::StatusOr<Launch> ResolveLaunch(const JoinOptions& options,
                                      const Environment& environment);
 
+// Whether srun started this process as a task, and not as a script or a shell.
+bool IsSlurmTaskStep(const Environment& env);
+
 // The value of MUSTER_SLOT.
 std::string FormatSlot(const v1::Slot& slot);
 

@@ -338,7 +338,8 @@ void Session::Closed(const absl::Status& cause, Instant now) {
   if (absl::IsUnauthenticated(cause) || rebuffs_ == kRebuffs) {
     End(absl::UnauthenticatedError(cause.message()));
   }
-  if (state_ != LinkState::kHangingUp) last_error_ = cause.message();
+  if (state_ != LinkState::kHangingUp && !std::exchange(told_why_, false))
+    last_error_ = cause.message();
   if (down_since_ == kNever) {
     down_since_ = now;
     next_complaint_ = now + kComplaintInterval;
@@ -381,6 +382,8 @@ void Session::Receive(const absl::Cord& bytes, Instant now) {
       }
     }
   }
+  told_why_ = !frame.away().empty();
+  if (told_why_) last_error_ = frame.away();
   if (frame.has_goodbye()) End(wire::FromProto(frame.goodbye()));
 }
 

@@ -144,6 +144,7 @@ class Session {
   int failed_dials_ = 0;
   int rebuffs_ = 0;
   std::string last_error_;
+  bool told_why_ = false;  // By a relay, which is about to close the link.
   wire::Inbox<v1::ServerFrame> inbox_;
   wire::Outbox outbox_;
   bool must_greet_ = false;

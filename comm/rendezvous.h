@@ -28,9 +28,6 @@ class GroupRendezvous final : public Rendezvous {
   int trades_ = 0;
 };
 
-// "eth0 10.0.0.5, lo 127.0.0.1", for errors about the choice of an interface.
-std::string DescribeInterfaces();
-
 }  // namespace muster::internal
 
 #endif  // MUSTER_COMM_RENDEZVOUS_H_

@@ -69,6 +69,11 @@ class Shell final : public Server, public transport::Operations {
 
   wire::Endpoint endpoint() const override { return listener_->endpoint(); }
 
+  size_t links() override {
+    const std::scoped_lock lock(mutex_);
+    return peers_.size();
+  }
+
   absl::StatusOr<v1::StatusResponse> Status(
       const v1::StatusRequest& request) override {
     absl::StatusOr<v1::StatusResponse> response;

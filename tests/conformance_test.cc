@@ -26,6 +26,10 @@ class Backends : public ::testing::TestWithParam<std::tuple<std::string, int>> {
     Command launcher = {kMuster, "run", "--heartbeat=300ms", "-n",
                         absl::StrCat(size)};
     std::optional<Daemon> daemon;
+    if (backend != "mpi" && !wire::GetEnv("RELAY").empty()) {
+      variables = Merge(daemon.emplace(Command{"--heartbeat=300ms"}).Direct(),
+                        variables);
+    }
     if (backend == "mpi") {
       daemon.emplace();
       const std::string folder = NewFolder();

@@ -59,7 +59,7 @@ class Nccl : public ::testing::Test {
 };
 
 TEST_F(Nccl, SixteenWorkersOnTwoHostsBootstrapThroughADaemon) {
-  const auto hosts = TwoHosts::Create();
+  const auto hosts = Hosts::Create(2);
   if (hosts == nullptr) {
     GTEST_SKIP() << "network namespaces cannot be created here";
   }

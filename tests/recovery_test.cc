@@ -22,8 +22,7 @@ void OutlastSilence(const Daemon& daemon) {
   canary.Await("has 1 of 2");
   canary.Pause();
   PollUntil([&] {
-    return Process({kMuster, "status", "canary"}, daemon.Environment())
-               .Wait() != 0;
+    return Process({kMuster, "status", "canary"}, daemon.Direct()).Wait() != 0;
   });
 }
 
@@ -271,7 +270,7 @@ TEST(Elastic, GrowsAndDrainsAndHonoursASignalAtAgreedSteps) {
   daemon.process().Await("generation 2 of size 2");
   Process& third = start("c");
   daemon.process().Await("generation 3 of size 3");
-  EXPECT_EQ(Process({kMuster, "drain", "a"}, daemon.Environment()).Wait(), 0);
+  EXPECT_EQ(Process({kMuster, "drain", "a"}, daemon.Direct()).Wait(), 0);
   EXPECT_EQ(first.Wait(), 0);
   third.Await("rank 0 on host a");
   third.Signal(SIGUSR1);
@@ -295,7 +294,7 @@ TEST(Partition, AShortOneIsHarmlessAndALongOneEvictsTheFarSide) {
     Say(world.ok() ? StrCat("size ", world->size()) : world.status().message());
     return;
   }
-  const auto hosts = TwoHosts::Create();
+  const auto hosts = Hosts::Create(2);
   if (hosts == nullptr) {
     GTEST_SKIP() << "network namespaces cannot be created here";
   }

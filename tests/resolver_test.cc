@@ -84,7 +84,7 @@ TEST(Resolver, ASilentOneIsBlamedAndALateAnswerIsTaken) {
     names.BeginAnswering();
     return;
   }
-  const auto hosts = TwoHosts::Create();
+  const auto hosts = Hosts::Create(2);
   if (hosts == nullptr) {
     GTEST_SKIP() << "network namespaces cannot be created here";
   }

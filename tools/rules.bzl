@@ -19,16 +19,28 @@ def muster_library(name, **kwargs):
 def muster_binary(name, **kwargs):
     native.cc_binary(name = name, srcs = sources(name), **kwargs)
 
-def muster_test(name, deps = [], copts = [], size = "medium", **kwargs):
-    native.cc_test(
-        name = name,
+def muster_test(name, deps = [], copts = [], env = {}, size = "medium", relayed = False, **kwargs):
+    """A GoogleTest program.
+
+    Args:
+      name: the target.
+      deps: as for cc_test.
+      copts: the same.
+      env: the same.
+      size: the same.
+      relayed: adds the target relayed_NAME, whose workers go through a relay.
+      **kwargs: passed to cc_test.
+    """
+    native.cc_library(
+        name = name + "_cases",
         srcs = sources(name),
-        size = size,
         # Test bodies take far longer to optimize than to run.
         copts = ["-O0", "-U_FORTIFY_SOURCE", "-Wno-dangling-else"] + copts,
         deps = deps + ["@prefix//:gtest"],
-        **kwargs
+        alwayslink = True,
     )
+    for prefix, more in [("", {})] + ([("relayed_", {"RELAY": "1"})] if relayed else []):
+        native.cc_test(name = prefix + name, size = size, env = env | more, deps = [name + "_cases"], **kwargs)
 
 def protoc(name, protos, suffixes, flags, plugin = None, **kwargs):
     """Runs protoc on files of //proto.

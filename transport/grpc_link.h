@@ -91,9 +91,9 @@ class GrpcLink : public Link {
 
   void Close() override {
     const std::scoped_lock lock(mutex_);
-    if (finishing_) return;
     broken_ = true;
     if (writing_ || !CanFinishWhileReading()) Cancel();
+    if (finishing_) return;
     if (outstanding_ == 0 || (!writing_ && CanFinishWhileReading())) Finish();
   }
 
@@ -129,9 +129,10 @@ class GrpcLink : public Link {
   void Complete(bool ok, bool is_write, const auto& tell) {
     std::unique_lock lock(mutex_);
     writing_ = writing_ && !is_write;
-    // After a failed write, a read may still bring the peer's last words.
     const bool deliver = ok && !finishing_;
-    broken_ = broken_ || !ok;
+    // After a failed write, reading goes on: it may bring the peer's last
+    // words, and a client's call does not finish while any are unread.
+    broken_ = broken_ || (!ok && (!is_write || outstanding_ == 1));
     if (deliver) {
       lock.unlock();
       tell();

@@ -38,7 +38,7 @@ bool IsHostName(std::string_view host) {
   });
 }
 
-absl::StatusOr<Endpoint> Parse(std::string_view text) {
+absl::StatusOr<Endpoint> Parse(std::string_view text, int default_port) {
   if (absl::ConsumePrefix(&text, "unix:")) {
     absl::ConsumePrefix(&text, "//");
     if (text.empty() || text.size() >= sizeof(sockaddr_un::sun_path)) {
@@ -54,7 +54,7 @@ absl::StatusOr<Endpoint> Parse(std::string_view text) {
   }
   absl::ConsumeSuffix(&text, "/");
 
-  Endpoint endpoint{.port = kDefaultPort};
+  Endpoint endpoint{.port = default_port};
   const size_t colon = text.rfind(':');
   if (colon != std::string_view::npos && !IsIpv6(text) &&
       !text.ends_with(']')) {
@@ -87,8 +87,9 @@ std::string Endpoint::ToString() const {
   return absl::StrCat(host, ":", port);
 }
 
-absl::StatusOr<Endpoint> ParseEndpoint(std::string_view text) {
-  absl::StatusOr<Endpoint> endpoint = Parse(Unwrap(text));
+absl::StatusOr<Endpoint> ParseEndpoint(std::string_view text,
+                                       int default_port) {
+  absl::StatusOr<Endpoint> endpoint = Parse(Unwrap(text), default_port);
   if (endpoint.ok()) return endpoint;
   return Invalid("the address ", Quote(text),
                  " is not HOST:PORT: ", endpoint.status().message());

@@ -10,6 +10,8 @@
 
 namespace muster::wire {
 
+inline constexpr int kDefaultPort = 29450;
+
 // A host and port, or a Unix socket.
 struct Endpoint {
   std::string host;
@@ -25,7 +27,8 @@ struct Endpoint {
 // Accepts "host", "host:port", "[::1]:port", "::1" and "unix:PATH", with space
 // or quotes around it, a scheme such as "tcp://" before it, or a slash after
 // it. Port 0 is accepted, for listeners. Otherwise InvalidArgument.
-absl::StatusOr<Endpoint> ParseEndpoint(std::string_view text);
+absl::StatusOr<Endpoint> ParseEndpoint(std::string_view text,
+                                       int default_port = kDefaultPort);
 
 // Parses a comma-separated list of addresses to dial. It is never empty.
 absl::StatusOr<std::vector<Endpoint>> ParseEndpoints(std::string_view text);

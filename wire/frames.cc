@@ -39,6 +39,35 @@ void AppendNumber(absl::Cord& out, int field, uint64_t value) {
   AppendTagAndVarint(out, field << 3, value);
 }
 
+absl::Status CheckHello(const v1::ClientFrame& frame) {
+  if (!frame.has_hello()) {
+    return Invalid("the first frame has no hello");
+  }
+  const uint32_t version = frame.hello().version();
+  if (version != kProtocolVersion) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the client speaks version ", version,
+                     " of the protocol, but the coordinator speaks version ",
+                     kProtocolVersion, "; use one release of muster for both"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckBatch(const v1::Batch& batch) {
+  if (batch.member() == 0) return Invalid("a batch names no member");
+  constexpr uint64_t kLimit = uint64_t{1} << 62;
+  const auto in_range = [](uint64_t number) {
+    return number != 0 && number < kLimit;
+  };
+  if (!std::ranges::all_of(batch.acks(), in_range) ||
+      !std::ranges::all_of(batch.resume().open(), in_range) ||
+      !std::ranges::all_of(batch.requests(), in_range, &v1::Request::number) ||
+      batch.resume().next() >= kLimit) {
+    return Invalid("request numbers are from 1 to 2^62");
+  }
+  return absl::OkStatus();
+}
+
 const size_t Outbox::kLargestWhole = kMaxFrame - kChunkOverhead;
 
 void Outbox::Push(absl::Cord message) {

@@ -23,6 +23,10 @@ void AppendField(absl::Cord& out, int field, const absl::Cord& value);
 // Appends the encoding of an unsigned or boolean field.
 void AppendNumber(absl::Cord& out, int field, uint64_t value);
 
+// Errors after which a link is closed: in its first frame, and in any batch.
+absl::Status CheckHello(const v1::ClientFrame& frame);
+absl::Status CheckBatch(const v1::Batch& batch);
+
 // What is waiting to be written to one link.
 class Outbox {
  public:

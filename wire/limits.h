@@ -12,11 +12,15 @@
 namespace muster::wire {
 
 inline constexpr uint32_t kProtocolVersion = 1;
-inline constexpr int kDefaultPort = 29450;
 
 // Group numbers with a fixed meaning.
 inline constexpr uint64_t kJobScope = 0;
 inline constexpr uint64_t kWorld = 1;
+
+// The launchers of job NAME are the members of a job with this after NAME.
+inline constexpr std::string_view kHostsSuffix = "/hosts";
+// In what an unneeded spare is told, this precedes the job's failure, if any.
+inline constexpr std::string_view kHadFailed = "; it had failed because ";
 
 inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;

@@ -8,7 +8,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "comm/rendezvous.h"
+#include "client/route.h"
 #include "muster/nccl/v1/bootstrap.pb.h"
 #include "wire/environment.h"
 #include "wire/error.h"

@@ -32,16 +32,7 @@ uint32_t Milliseconds(absl::Duration duration) {
 }
 
 absl::Status Greet(const Options& options, Link& link) {
-  if (!link.frame.has_hello()) {
-    return wire::Invalid("the first frame has no hello");
-  }
-  const uint32_t version = link.frame.hello().version();
-  if (version != wire::kProtocolVersion) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "the client speaks version ", version,
-        " of the protocol, but the coordinator speaks version ",
-        wire::kProtocolVersion, "; use one release of muster for both"));
-  }
+  MUSTER_RETURN_IF_ERROR(wire::CheckHello(link.frame));
   v1::ServerFrame frame;
   v1::ServerHello& hello = *frame.mutable_hello();
   hello.set_version(wire::kProtocolVersion);
@@ -59,7 +50,7 @@ absl::Status Accept(const Options& options, Link& link,
   MUSTER_RETURN_IF_ERROR(link.inbox.Decode(bytes, link.frame));
   if (!link.greeted) MUSTER_RETURN_IF_ERROR(Greet(options, link));
   for (const v1::Batch& batch : link.frame.batches()) {
-    MUSTER_RETURN_IF_ERROR(CheckBatch(batch));
+    MUSTER_RETURN_IF_ERROR(wire::CheckBatch(batch));
   }
   if (link.frame.ping()) {
     absl::Cord pong;

@@ -60,6 +60,7 @@ void FinishRun(State& state, Job& job) {
   const bool all_left = std::ranges::all_of(job.seats, [](const Seat& seat) {
     return seat.state() == Seat::STATE_LEFT;
   });
+  const absl::Status failure = job.groups.at(wire::kWorld).failure;
   for (Member* spare : Select(job, [&](const Member& member) {
          return member.saved.order() < job.saved.closing_order() &&
                 (all_left || job.config().spares() > 0 ||
@@ -68,7 +69,9 @@ void FinishRun(State& state, Job& job) {
     RemoveCleanly(
         state, *spare, "was not needed",
         absl::OutOfRangeError(StrCat("job ", wire::Quote(job.name),
-                                     " finished without needing this member")));
+                                     " finished without needing this member",
+                                     failure.ok() ? "" : wire::kHadFailed,
+                                     failure.message())));
   }
   if (all_left) {
     Reset(state, job, /*ended=*/false);

@@ -105,24 +105,28 @@ void Detach(State& state, Member& member) {
 }
 
 void HandleClosure(State& state, Link& link) {
-  const Options& options = state.options;
-  // A link that closes after a silence is most likely a client dialling again
-  // across a partition, which gets the whole timeout.
-  const bool was_silent = state.now > link.last_heard + 2 * options.heartbeat;
-  const Instant reopen_by = state.now + options.reopen;
   while (!link.members.empty()) {
     Member& member = state.members.at(*link.members.begin());
-    Detach(state, member);
-    ForgetPops(member);
     CountClosure(state, member);
-    if (was_silent) {
-      Sentence(state, member,
-               std::max(reopen_by, link.last_heard + options.silence),
-               SilentFate(state));
-    } else {
-      Sentence(state, member, reopen_by,
-               "closed its connection without leaving");
-    }
+    HandleAbsence(state, member, state.now - link.last_heard);
+  }
+}
+
+void HandleAbsence(State& state, Member& member, absl::Duration silent_for) {
+  const Options& options = state.options;
+  Detach(state, member);
+  ForgetPops(member);
+  if (silent_for >= options.silence) {
+    Sentence(state, member, state.now, SilentFate(state));
+  } else if (silent_for > 2 * options.heartbeat) {
+    // A link that closes after a silence is most likely a client dialling again
+    // across a partition, which gets the whole timeout.
+    Sentence(state, member,
+             state.now + std::max(options.reopen, options.silence - silent_for),
+             SilentFate(state));
+  } else {
+    Sentence(state, member, state.now + options.reopen,
+             "closed its connection without leaving");
   }
 }
 

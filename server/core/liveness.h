@@ -17,6 +17,9 @@ void Detach(State& state, Member& member);
 // resume.
 void HandleClosure(State& state, Link& link);
 
+// The same for one member, whose link to a relay has closed.
+void HandleAbsence(State& state, Member& member, absl::Duration silent_for);
+
 // After a stall or a replay, the coordinator's view is stale: it judges nobody
 // until reconnections have stopped for the silence timeout.
 void GrantAmnesty(State& state, Job& job);

@@ -12,8 +12,7 @@ namespace muster::core {
 // A set of request numbers, kept as ranges. Not thread-safe.
 class NumberSet {
  public:
-  // Numbers must be below this.
-  static constexpr uint64_t kLimit = uint64_t{1} << 62;
+  // Numbers must be below 2^62, as wire::CheckBatch ensures.
 
   bool Contains(uint64_t number) const {
     auto after = ranges_.upper_bound(number);

@@ -11,6 +11,7 @@
 #include "server/core/membership.h"
 #include "server/core/progress.h"
 #include "wire/error.h"
+#include "wire/limits.h"
 #include "wire/text.h"
 
 namespace muster::core {
@@ -22,7 +23,12 @@ absl::StatusOr<std::vector<Job*>> SelectJobs(State& state,
                                              const std::string& name) {
   std::vector<Job*> jobs;
   for (auto& [each, job] : state.jobs) {
-    if (name.empty() || name == each) jobs.push_back(&job);
+    // Programs that never join leave the launchers' own job as the only one.
+    const bool unused = job.launchers > 0 && job.seats.empty() &&
+                        std::ssize(job.members) == job.launchers;
+    if (!unused && (name.empty() || each == name ||
+                    each == absl::StrCat(name, wire::kHostsSuffix)))
+      jobs.push_back(&job);
   }
   if (jobs.empty() && !name.empty()) {
     return absl::NotFoundError(
@@ -43,6 +49,7 @@ void KeepWorst(Entries& entries, Key key) {
 void AddWaits(State& state, Job& job, v1::JobStatus& status) {
   struct Waiters {
     absl::btree_set<int> ranks;
+    absl::btree_set<std::string> others;  // On whose behalf ranks wait.
     Instant since = kNever;
   };
   std::map<std::string, Waiters> by_call;
@@ -50,20 +57,27 @@ void AddWaits(State& state, Job& job, v1::JobStatus& status) {
     Waiters& waiters = by_call[std::move(call)];
     waiters.ranks.insert(rank);
     waiters.since = std::min(waiters.since, since);
+    return &waiters;
   };
   for (const auto& [order, member] : job.members) {
     if (member->rank < 0) continue;
     for (const auto& [number, parked] : member->parked) {
       Group* group = job.FindGroup(parked.group);
       std::string call = "Rejoin()";
+      std::string waiter;
       if (parked.kind == Parked::Kind::kRound) {
         call = Describe(
             group->rounds.at(parked.round).arrivals.begin()->second.arrive);
       } else if (parked.kind == Parked::Kind::kStore) {
         const Store& store = group != nullptr ? group->store : *job.store;
-        call = Describe(store.waits.at({member->id(), number}));
+        const Store::Wait& wait = store.waits.at({member->id(), number});
+        call = Describe(wait);
+        waiter = wire::Printable(wait.op.waiter(), wire::kMaxName);
       }
-      note(std::move(call), member->rank, parked.since);
+      // A launcher's own calls would only hide those of its workers.
+      if (waiter.empty() && job.name.ends_with(wire::kHostsSuffix)) continue;
+      Waiters* waiters = note(std::move(call), member->rank, parked.since);
+      if (!waiter.empty()) waiters->others.insert(waiter);
     }
   }
   for (const auto& [id, group] : job.groups) {
@@ -77,7 +91,10 @@ void AddWaits(State& state, Job& job, v1::JobStatus& status) {
     v1::Waiting& waiting = *status.add_waiting();
     waiting.set_call(call);
     waiting.set_ranks(
-        wire::FormatRanks({waiters.ranks.begin(), waiters.ranks.end()}));
+        waiters.others.empty()
+            ? wire::FormatRanks({waiters.ranks.begin(), waiters.ranks.end()})
+            : wire::FormatList({waiters.others.begin(), waiters.others.end()},
+                               waiters.others.size()));
     waiting.set_seconds(absl::ToDoubleSeconds(state.now - waiters.since));
   }
   KeepWorst(*status.mutable_waiting(), std::mem_fn(&v1::Waiting::seconds));
@@ -92,6 +109,7 @@ v1::JobStatus StatusOf(State& state, Job& job) {
   status.set_last_failure(job.saved.last_failure());
   if (!IsRunning(job)) status.set_forming(DescribeShortfall(job).text);
   AddWaits(state, job, status);
+  if (job.name.ends_with(wire::kHostsSuffix)) return status;
   for (const Lag& lag : FindLags(state, job)) {
     if (status.behind_size() == kMostEntries) break;
     v1::Behind& behind = *status.add_behind();

@@ -170,23 +170,16 @@ void EvictIfOverdrawn(State& state, MemberId id) {
 
 }  // namespace
 
-absl::Status CheckBatch(const v1::Batch& batch) {
-  if (batch.member() == 0) return wire::Invalid("a batch names no member");
-  const auto in_range = [](uint64_t number) {
-    return number != 0 && number < NumberSet::kLimit;
-  };
-  if (!std::ranges::all_of(batch.acks(), in_range) ||
-      !std::ranges::all_of(batch.resume().open(), in_range) ||
-      !std::ranges::all_of(batch.requests(), in_range, &Request::number) ||
-      batch.resume().next() >= NumberSet::kLimit) {
-    return wire::Invalid("request numbers are from 1 to 2^62");
-  }
-  return absl::OkStatus();
-}
-
 void BeginBatch(State& state, Link& link, const v1::Batch& batch) {
   const MemberId id = batch.member();
   Member* member = state.FindMember(id);
+  if (batch.has_absence()) {
+    if (member != nullptr && member->link == &link) {
+      HandleAbsence(state, *member,
+                    absl::Milliseconds(batch.absence().silent_ms()));
+    }
+    return;
+  }
   if (member == nullptr) {
     const bool joining = batch.instance() == 0 && !batch.requests().empty() &&
                          batch.requests(0).has_join();

@@ -7,10 +7,6 @@
 
 namespace muster::core {
 
-// InvalidArgument if the batch breaks the protocol. The two functions below
-// take only batches that have passed.
-absl::Status CheckBatch(const v1::Batch& batch);
-
 // Handles what precedes the batch's requests.
 void BeginBatch(State& state, Link& link, const v1::Batch& batch);
 

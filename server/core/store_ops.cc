@@ -45,6 +45,28 @@ size_t Cost(const std::string& key, const KeyStore::Entry* entry) {
   return entry == nullptr ? 0 : Cost(key, entry->value.size());
 }
 
+std::optional<int64_t> ToNumber(const absl::Cord& value) {
+  constexpr size_t kLongestNumber = 64;
+  int64_t number = 0;
+  if (value.size() > kLongestNumber ||
+      !absl::SimpleAtoi(std::string(value), &number))
+    return std::nullopt;
+  return number;
+}
+
+bool Counts(const StoreOp& op) {
+  return op.kind() == StoreOp::KIND_WAIT && op.amount() > 0;
+}
+
+// Whether the key is as a get, a wait or a check wants it.
+bool Has(const KeyStore& data, const StoreOp& op, const std::string& key) {
+  const KeyStore::Entry* entry = data.Find(key);
+  if (Counts(op))
+    return entry != nullptr && ToNumber(entry->value) >= op.amount();
+  return entry != nullptr || (op.or_queue() && op.kind() != StoreOp::KIND_GET &&
+                              data.FindQueue(key) != nullptr);
+}
+
 }  // namespace
 
 std::optional<absl::StatusOr<absl::Cord>> StoreOps::Run(Call call,
@@ -79,7 +101,7 @@ StoreOps::Outcome StoreOps::RunAtOnce(Call call, StoreOp& op) {
       return Append(op);
     case StoreOp::KIND_CHECK:
       return FlagResult(std::ranges::all_of(
-          op.keys(), [&](const auto& key) { return data.Find(key); }));
+          op.keys(), [&](const auto& key) { return Has(data, op, key); }));
     case StoreOp::KIND_DELETE:
     case StoreOp::KIND_DELETE_PREFIX:
       return Delete(op);
@@ -108,8 +130,12 @@ std::optional<StoreOps::Outcome> StoreOps::AwaitKeys(Store::Wait& wait) {
   // and still sees a key that was deleted meanwhile.
   const auto& keys = wait.op.keys();
   for (int checked = 0; checked < keys.size(); ++checked) {
-    if (store_.data.Find(keys[wait.next_key]) == nullptr) {
-      wait.event = {StoreOp::KIND_SET, keys[wait.next_key]};
+    if (!Has(store_.data, wait.op, keys[wait.next_key])) {
+      // Waiters for one event are run until one stays, so they must be alike.
+      wait.event = {Counts(wait.op)      ? StoreOp::KIND_ADD
+                    : wait.op.or_queue() ? StoreOp::KIND_CHECK
+                                         : StoreOp::KIND_SET,
+                    keys[wait.next_key]};
       return std::nullopt;
     }
     wait.next_key = (wait.next_key + 1) % keys.size();
@@ -130,11 +156,12 @@ std::optional<StoreOps::Outcome> StoreOps::AwaitKeys(Store::Wait& wait) {
 std::optional<StoreOps::Outcome> StoreOps::Pop(Store::Wait& wait) {
   const std::string& name = wait.op.keys(0);
   const auto* queue = store_.data.FindQueue(name);
+  if (queue == nullptr && wait.op.at_once()) return absl::Cord();
   if (queue == nullptr) {
     wait.event = {StoreOp::KIND_PUSH, name};
     return std::nullopt;
   }
-  absl::Cord result;
+  absl::Cord result = NumberResult(std::ssize(*queue));
   wire::AppendField(result, v1::Result::kValuesFieldNumber, queue->front());
   Write(Change::KIND_POP, name);
   return result;
@@ -196,17 +223,16 @@ StoreOps::Outcome StoreOps::Set(Call call, StoreOp& op) {
 }
 
 StoreOps::Outcome StoreOps::Add(const StoreOp& op) {
-  constexpr size_t kLongestNumber = 64;
   const std::string& key = op.keys(0);
   const KeyStore::Entry* entry = store_.data.Find(key);
-  int64_t number = 0;
-  if (entry != nullptr &&
-      (entry->value.size() > kLongestNumber ||
-       !absl::SimpleAtoi(std::string(entry->value), &number))) {
+  const std::optional<int64_t> before =
+      entry == nullptr ? 0 : ToNumber(entry->value);
+  if (!before) {
     return wire::Invalid("the value of ", wire::Quote(key),
                          " is not a 64-bit decimal integer");
   }
-  if (__builtin_add_overflow(number, op.amount(), &number)) {
+  int64_t number = 0;
+  if (__builtin_add_overflow(*before, op.amount(), &number)) {
     return wire::Invalid("adding ", op.amount(), " to ", wire::Quote(key),
                          " would overflow 64 bits");
   }
@@ -322,10 +348,13 @@ void StoreOps::Make(Change& change) {
   if (store_.waits.empty()) return;
   for (const Call watch : watches) events_.push_back(WatchEvent(watch));
   if (change.kind() == Change::KIND_PUSH) {
-    events_.emplace_back(StoreOp::KIND_PUSH, change.key());
+    for (const auto kind : {StoreOp::KIND_PUSH, StoreOp::KIND_CHECK})
+      events_.emplace_back(kind, change.key());
   } else if (change.kind() == Change::KIND_PUT ||
              change.kind() == Change::KIND_APPEND) {
-    events_.emplace_back(StoreOp::KIND_SET, change.key());
+    for (const auto kind :
+         {StoreOp::KIND_SET, StoreOp::KIND_CHECK, StoreOp::KIND_ADD})
+      events_.emplace_back(kind, change.key());
   }
 }
 

@@ -6,8 +6,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "agent/relay.h"
 #include "transport/credential.h"
 #include "wire/clock.h"
+#include "wire/environment.h"
 
 namespace muster::testing {
 namespace {
@@ -26,14 +28,27 @@ Daemon::Daemon(const Command& flags, const std::string& listen,
       process_(
           Join(Join(wrapper, {kMuster, "serve", "--listen", listen}), flags),
           {{"MUSTER_CREDENTIAL", credential_}}),
-      address_(process_.Await("listening on ")) {}
+      address_(process_.Await("listening on ")) {
+  // A daemon in another network namespace is out of a relay's reach.
+  if (wire::GetEnv("RELAY").empty() || !address_.starts_with("127.")) return;
+  auto relay =
+      agent::Relay::Start(
+          internal::Address::Parse(address_, credential_, false).value())
+          .value();
+  entrance_ = relay->endpoint().ToString();
+  relay_ = std::move(relay);
+}
+
+Variables Daemon::Direct() const {
+  return Merge(Environment(), {{"MUSTER_COORDINATOR", address_}});
+}
 
 int Daemon::port() const {
   return std::stoi(address_.substr(address_.rfind(':') + 1));
 }
 
 JoinOptions Daemon::Options(int size, const std::string& job) const {
-  return {.coordinator = address_,
+  return {.coordinator = entrance_,
           .job = job,
           .size = size,
           .timeout = absl::Minutes(1),
@@ -42,7 +57,7 @@ JoinOptions Daemon::Options(int size, const std::string& job) const {
 }
 
 Variables Daemon::Environment(int size) const {
-  return {{"MUSTER_COORDINATOR", address_},
+  return {{"MUSTER_COORDINATOR", entrance_},
           {"MUSTER_CREDENTIAL", credential_},
           {"MUSTER_JOB", "job"},
           {"WORLD_SIZE", size == 0 ? "" : absl::StrCat(size)}};
@@ -51,7 +66,7 @@ Variables Daemon::Environment(int size) const {
 std::string Daemon::AwaitStatus(const std::string& text) const {
   std::string output;
   PollUntil([&] {
-    Process status({kMuster, "status"}, Environment());
+    Process status({kMuster, "status"}, Direct());
     status.Wait();
     output = status.output();
     return output.find(text) != std::string::npos;

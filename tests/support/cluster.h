@@ -43,7 +43,8 @@ MATCHER_P2(Fails, code, pattern, "") {
                           ::testing::ContainsRegex(pattern));
 }
 
-// `muster serve` on a free port, with a credential of its own.
+// `muster serve` on a free port, with a credential of its own. With RELAY set,
+// Options and Environment lead to a relay in this process, in front of it.
 class Daemon {
  public:
   // `wrapper` goes in front of the command.
@@ -58,6 +59,8 @@ class Daemon {
   // For a join, and for a child process. Both name the job.
   JoinOptions Options(int size, const std::string& job = "job") const;
   Variables Environment(int size = 0) const;
+  // Never through a relay.
+  Variables Direct() const;
 
   // Runs `muster status` until its output has `text`, and returns that output.
   std::string AwaitStatus(const std::string& text) const;
@@ -66,6 +69,8 @@ class Daemon {
   std::string credential_;
   Process process_;
   std::string address_;
+  std::shared_ptr<void> relay_;
+  std::string entrance_ = address_;
 };
 
 // Flags for a daemon that notices closed links quickly, and for one that also

@@ -85,41 +85,46 @@ void Proxy::Accept(int target_port) {
   }
 }
 
-std::unique_ptr<TwoHosts> TwoHosts::Create() {
+std::unique_ptr<Hosts> Hosts::Create(int count) {
   // A user namespace, so that no privilege is needed.
   const Command first = {"unshare", "--user", "--map-root-user", "--net"};
-  if (!Shell(first, "ip link add name v0 type veth peer name v1")) {
+  if (!Shell(first,
+             "ip link add name v0 type veth peer name v1; ip link add name b "
+             "type bridge")) {
     return nullptr;
   }
-  auto hosts = std::make_unique<TwoHosts>();
+  auto hosts = std::make_unique<Hosts>();
   const Command hold = {"sh", "-c", "echo ready; exec sleep 3600"};
-  for (const int host : {0, 1}) {
+  for (int host = 0; host < count; ++host) {
     const Command wrapper =
         host == 0 ? first : Join(hosts->On(0), {"unshare", "--net"});
-    hosts->holders_.push_back(std::make_unique<Process>(Join(wrapper, hold)));
-    hosts->holders_.back()->Await("ready");
-  }
-  EXPECT_TRUE(Shell(
-      hosts->On(0),
-      absl::StrCat("ip link add name cable type veth peer name cable netns ",
-                   hosts->holders_[1]->pid())));
-  for (const int host : {0, 1}) {
-    EXPECT_TRUE(Shell(hosts->On(host),
-                      absl::StrCat("ip link set lo up; ip link set cable up; "
-                                   "ip address add 10.77.0.",
-                                   host + 1, "/24 dev cable")));
+    Process& holder = *hosts->holders_.emplace_back(
+        std::make_unique<Process>(Join(wrapper, hold)));
+    holder.Await("ready");
+    EXPECT_TRUE(Shell(
+        hosts->On(0),
+        host == 0
+            ? "ip link add name cable address 02:00:00:00:01:00 type bridge"
+            : absl::StrCat("ip link add name port", host,
+                           " master cable up type veth peer name cable netns ",
+                           holder.pid())));
+    EXPECT_TRUE(Shell(
+        hosts->On(host),
+        absl::StrCat(
+            "ip link set lo up; ip link set cable up; ip address add 10.77.0.",
+            host + 1, "/24 dev cable")));
   }
   return hosts;
 }
 
-Command TwoHosts::On(int host) const {
+Command Hosts::On(int host) const {
   return {"nsenter",  "--preserve-credentials",
           "--user",   "--net",
           "--target", absl::StrCat(holders_[host]->pid()),
           "env",      absl::StrCat("MUSTER_HOST=host", host)};
 }
 
-void TwoHosts::Partition(bool broken) const {
+void Hosts::Partition(bool broken) const {
   // Packets for a neighbour that does not exist are lost in silence.
   for (const int host : {0, 1}) {
     const std::string peer = absl::StrCat("10.77.0.", 2 - host, " dev cable");

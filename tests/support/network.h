@@ -39,16 +39,16 @@ class Proxy {
   std::thread acceptor_;
 };
 
-// Two network namespaces, joined by a cable, with the addresses 10.77.0.1 and
-// 10.77.0.2. They vanish with the object.
-class TwoHosts {
+// Network namespaces on one subnet, with the addresses 10.77.0.1 and up on the
+// interface "cable". They vanish with the object.
+class Hosts {
  public:
   // Null where namespaces may not be created.
-  static std::unique_ptr<TwoHosts> Create();
+  static std::unique_ptr<Hosts> Create(int count);
 
-  // What to put in front of a command to run it on host 0 or 1.
+  // What to put in front of a command to run it on a host.
   Command On(int host) const;
-  // Drops every packet between the hosts, or stops doing so.
+  // Drops every packet between hosts 0 and 1, or stops doing so.
   void Partition(bool broken) const;
 
  private:

@@ -1,0 +1,406 @@
+#include "agent/relay.h"
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/random/random.h"
+#include "absl/strings/str_cat.h"
+#include "transport/grpc_carrier.h"
+#include "transport/unix_carrier.h"
+#include "wire/condition.h"
+#include "wire/error.h"
+#include "wire/frames.h"
+#include "wire/limits.h"
+
+namespace muster::agent {
+namespace {
+
+using v1::ClientFrame;
+using v1::ServerFrame;
+
+// A client is not read while this much waits for it, or for the coordinator.
+constexpr size_t kPauseBytes = 4 * wire::kMiB;
+// How long an arrival at a round waits for the host's others.
+constexpr absl::Duration kHold = absl::Milliseconds(1);
+// Silence is counted in ticks, so that a pause of this process is none.
+constexpr int kTicksInHeartbeat = 4;
+constexpr int kUnansweredHeartbeats = 4;
+constexpr absl::Duration kFirstDial = absl::Seconds(20);
+
+// One end of a link. `link` is null if there is none.
+template <typename Frame>
+struct End {
+  void Flush() {
+    if (writing || outbox.empty()) return;
+    writing = true;
+    link->Write(outbox.TakeFrame());
+  }
+  void Read() {
+    if (!std::exchange(reading, true)) link->Read();
+  }
+  bool congested() const { return outbox.bytes() > kPauseBytes; }
+
+  transport::Link* link = nullptr;
+  wire::Inbox<Frame> inbox;
+  wire::Outbox outbox;
+  bool writing = true;  // Until the link has opened.
+  bool reading = false;
+  bool greeted = false;
+  bool closing = false;
+  int silent_ticks = 0;
+};
+
+class Switch final : public Relay {
+ public:
+  explicit Switch(internal::Address coordinator)
+      : coordinator_(std::move(coordinator)),
+        dialer_(coordinator_.endpoints[0].is_unix()
+                    ? transport::NewUnixDialer()
+                    : transport::NewGrpcDialer(coordinator_.security)) {}
+
+  ~Switch() override {
+    listener_.reset();
+    {
+      const std::scoped_lock lock(mutex_);
+      stopping_ = true;
+      if (up_.link != nullptr) up_.link->Close();
+    }
+    changed_.NotifyAll();
+    clock_.join();
+    dialer_.reset();
+  }
+
+  absl::Status Listen() {
+    MUSTER_ASSIGN_OR_RETURN(
+        listener_, transport::ListenUnix(
+                       NewLocalEndpoint(), [this](transport::Link* link) {
+                         return std::make_unique<Client>(*this, link);
+                       }));
+    return absl::OkStatus();
+  }
+
+  wire::Endpoint endpoint() const override { return listener_->endpoint(); }
+
+ private:
+  struct Client final : transport::LinkHandler, End<ClientFrame> {
+    Client(Switch& owner, transport::Link* opened) : owner(owner) {
+      link = opened;
+      const std::scoped_lock lock(owner.mutex_);
+      owner.Accept(*this);
+    }
+    void OnWritable() override {
+      const std::scoped_lock lock(owner.mutex_);
+      writing = false;
+      // Heartbeats are not read during a pause, so taking replies stands for
+      // them.
+      if (congested()) silent_ticks = 0;
+      owner.Serve(*this);
+    }
+    void OnFrame(absl::Cord frame) override {
+      const std::scoped_lock lock(owner.mutex_);
+      reading = false;
+      silent_ticks = 0;
+      if (!closing) owner.Forward(*this, frame);
+      owner.Serve(*this);
+    }
+    void OnClosed(const absl::Status&) override {
+      const std::scoped_lock lock(owner.mutex_);
+      owner.Forget(*this);
+    }
+
+    Switch& owner;
+    std::set<uint64_t> members;
+  };
+
+  struct Upstream final : transport::LinkHandler {
+    explicit Upstream(Switch& owner) : owner(owner) {}
+    void OnWritable() override {
+      const std::scoped_lock lock(owner.mutex_);
+      const bool was_congested = owner.up_.congested();
+      owner.up_.writing = false;
+      owner.up_.Read();
+      if (owner.held_ == 0) owner.up_.Flush();
+      if (was_congested) owner.ServeAll();
+    }
+    void OnFrame(absl::Cord frame) override {
+      const std::scoped_lock lock(owner.mutex_);
+      owner.up_.reading = false;
+      owner.up_.silent_ticks = 0;
+      owner.Distribute(frame);
+      owner.up_.Read();
+    }
+    void OnClosed(const absl::Status& cause) override {
+      const std::scoped_lock lock(owner.mutex_);
+      owner.Lose(cause);
+    }
+
+    Switch& owner;
+  };
+
+  // The link that a member has dialled last.
+  struct Seat {
+    Client* client = nullptr;
+    uint64_t attempt = 0;
+  };
+
+  const wire::Endpoint& target() const {
+    return coordinator_
+        .endpoints[failed_dials_ % coordinator_.endpoints.size()];
+  }
+
+  absl::Duration tick() const {
+    return absl::Milliseconds(
+               hello_.heartbeat_ms() == 0 ? 1000 : hello_.heartbeat_ms()) /
+           kTicksInHeartbeat;
+  }
+
+  // The clients' backoff paces the dials, but they must not add up.
+  void Accept(Client& client) {
+    clients_.insert(&client);
+    if (up_.link != nullptr) return;
+    if (MonotonicNow() < next_dial_) {
+      Dismiss(client, farewell_);
+      return;
+    }
+    ClientFrame frame;
+    frame.mutable_hello()->set_version(wire::kProtocolVersion);
+    up_.outbox.Push(frame.SerializeAsCord());
+    up_.link = dialer_->Dial(target(), std::make_unique<Upstream>(*this));
+  }
+
+  static void Dismiss(Client& client, const ServerFrame& last_words) {
+    if (std::exchange(client.closing, true)) return;
+    client.outbox.Push(last_words.SerializeAsCord());
+    client.silent_ticks = 0;
+  }
+
+  static ServerFrame Goodbye(const absl::Status& cause) {
+    ServerFrame frame;
+    *frame.mutable_goodbye() = wire::ToProto(cause);
+    return frame;
+  }
+
+  void Serve(Client& client) const {
+    client.Flush();
+    if (client.closing) {
+      if (!client.writing) client.link->Close();
+    } else if (up_.greeted && !up_.congested() && !client.congested()) {
+      client.Read();
+    }
+  }
+
+  void ServeAll() {
+    for (Client* client : clients_) Serve(*client);
+  }
+
+  void Forward(Client& client, const absl::Cord& bytes) {
+    ClientFrame frame;
+    absl::Status error = client.inbox.Decode(bytes, frame);
+    if (error.ok() && !client.greeted) error = wire::CheckHello(frame);
+    for (const v1::Batch& batch : frame.batches()) {
+      // The coordinator would close the link of the whole host.
+      if (error.ok()) error = wire::CheckBatch(batch);
+    }
+    if (!error.ok()) {
+      Dismiss(client, Goodbye(error));
+      return;
+    }
+    ServerFrame answer;
+    answer.set_pong(frame.ping());
+    if (!std::exchange(client.greeted, true)) *answer.mutable_hello() = hello_;
+    if (answer.ByteSizeLong() > 0) client.outbox.Push(answer.SerializeAsCord());
+    for (const v1::Batch& batch : frame.batches()) Forward(client, batch);
+  }
+
+  void Forward(Client& client, const v1::Batch& batch) {
+    Seat& seat = seats_[batch.member()];
+    if (seat.client == nullptr || batch.resume().attempt() > seat.attempt) {
+      seat = {&client, batch.resume().attempt()};
+      client.members.insert(batch.member());
+    }
+    if (seat.client != &client ||
+        (batch.requests().empty() && batch.acks().empty() &&
+         !batch.has_resume() && !batch.has_progress())) {
+      return;
+    }
+    Push(batch);
+
+    const bool arrives =
+        !batch.requests().empty() &&
+        std::ranges::all_of(batch.requests(), [](const v1::Request& request) {
+          return request.has_arrive() && !request.has_give_up();
+        });
+    if (!arrives || ++held_ >= expected_) {
+      Release();
+    } else if (held_ == 1) {
+      hold_until_ = MonotonicNow() + kHold;
+      changed_.NotifyAll();
+    }
+  }
+
+  void Push(const v1::Batch& batch) {
+    absl::Cord message;
+    wire::AppendField(message, ClientFrame::kBatchesFieldNumber,
+                      batch.SerializeAsCord());
+    up_.outbox.Push(std::move(message));
+  }
+
+  void Release() {
+    held_ = 0;
+    hold_until_ = kNever;
+    up_.Flush();
+  }
+
+  void Distribute(const absl::Cord& bytes) {
+    ServerFrame frame;
+    if (absl::Status error = up_.inbox.Decode(bytes, frame); !error.ok()) {
+      frame = Goodbye(
+          wire::Annotate("the coordinator broke the protocol: ", error));
+      up_.link->Close();
+    }
+    if (frame.has_hello()) {
+      hello_ = frame.hello();
+      up_.greeted = true;
+      next_tick_ = MonotonicNow() + tick();
+      changed_.NotifyAll();
+    }
+    for (const v1::Reply& reply : frame.replies()) FanOut(reply);
+    for (Client* client : clients_) {
+      if (frame.has_goodbye())
+        Dismiss(*client, Goodbye(wire::FromProto(frame.goodbye())));
+      Serve(*client);
+    }
+  }
+
+  void FanOut(const v1::Reply& reply) {
+    const absl::Cord result = reply.result().SerializeAsCord();
+    const int count = std::min(reply.members_size(), reply.numbers_size());
+    // Those who shared a verdict are likely to share the next round.
+    if (count > 1 && reply.numbers(0) != 0) expected_ = count;
+    for (int i = 0; i < count; ++i) {
+      auto seat = seats_.find(reply.members(i));
+      if (seat == seats_.end() || seat->second.client->closing) continue;
+      v1::Reply head;
+      head.add_members(reply.members(i));
+      head.add_numbers(reply.numbers(i));
+      absl::Cord encoded = head.SerializeAsCord();
+      wire::AppendField(encoded, v1::Reply::kResultFieldNumber, result);
+      absl::Cord message;
+      wire::AppendField(message, ServerFrame::kRepliesFieldNumber, encoded);
+      seat->second.client->outbox.Push(std::move(message));
+    }
+  }
+
+  void Forget(Client& client) {
+    clients_.erase(&client);
+    for (const uint64_t member : client.members) {
+      auto seat = seats_.find(member);
+      if (seat == seats_.end() || seat->second.client != &client) continue;
+      seats_.erase(seat);
+      v1::Batch batch;
+      batch.set_member(member);
+      batch.mutable_absence()->set_silent_ms(
+          absl::ToInt64Milliseconds(client.silent_ticks * tick()));
+      Push(batch);
+      Release();
+    }
+  }
+
+  void Lose(const absl::Status& cause) {
+    farewell_ = {};
+    if (absl::IsUnauthenticated(cause)) {
+      farewell_ = Goodbye(cause);
+    } else {
+      farewell_.set_away(
+          absl::StrCat("the launcher's link to ", target().ToString(), ": ",
+                       up_.closing ? "no answer" : cause.message()));
+    }
+    if (!up_.greeted) {
+      next_dial_ = MonotonicNow() +
+                   std::min(++failed_dials_ * absl::Milliseconds(10), tick());
+    }
+    up_ = {};
+    seats_.clear();
+    Release();
+    for (Client* client : clients_) Dismiss(*client, farewell_);
+    ServeAll();
+  }
+
+  void Tick() {
+    const absl::Duration silence = absl::Milliseconds(hello_.silence_ms());
+    for (Client* client : clients_) {
+      if (!client->closing && (!up_.greeted || up_.congested())) continue;
+      if (++client->silent_ticks * tick() >= silence + tick())
+        client->link->Close();
+    }
+    if (up_.link == nullptr || up_.closing) return;
+    ++up_.silent_ticks;
+    if (hello_.version() == 0
+            ? up_.silent_ticks * tick() > kFirstDial
+            : up_.silent_ticks > kUnansweredHeartbeats * kTicksInHeartbeat) {
+      up_.closing = true;
+      up_.link->Close();
+    } else if (up_.greeted && ++ticks_ % kTicksInHeartbeat == 0) {
+      ClientFrame frame;
+      frame.set_ping(true);
+      up_.outbox.Push(frame.SerializeAsCord());
+      Release();
+    }
+  }
+
+  void RunClock() {
+    std::unique_lock lock(mutex_);
+    while (!stopping_) {
+      const Instant now = MonotonicNow();
+      if (now >= hold_until_) {
+        expected_ = 1;
+        Release();
+      }
+      if (now >= next_tick_) {
+        next_tick_ = now + tick();
+        Tick();
+      }
+      changed_.WaitUntil(lock, std::min(hold_until_, next_tick_));
+    }
+  }
+
+  const internal::Address coordinator_;
+  std::mutex mutex_;
+  Condition changed_;
+  std::set<Client*> clients_;
+  absl::flat_hash_map<uint64_t, Seat> seats_;
+  End<ServerFrame> up_;
+  v1::ServerHello hello_;
+  ServerFrame farewell_;
+  int failed_dials_ = 0;
+  Instant next_dial_;
+  int held_ = 0;
+  int expected_ = 1;
+  Instant hold_until_ = kNever;
+  uint64_t ticks_ = 0;
+  Instant next_tick_;
+  bool stopping_ = false;
+  std::unique_ptr<transport::Dialer> dialer_;
+  std::unique_ptr<transport::Listener> listener_;
+  std::thread clock_{[this] { RunClock(); }};
+};
+
+}  // namespace
+
+wire::Endpoint NewLocalEndpoint() {
+  return {.path = absl::StrCat(
+              "@muster-", absl::Hex(absl::Uniform<uint64_t>(absl::BitGen())))};
+}
+
+absl::StatusOr<std::unique_ptr<Relay>> Relay::Start(
+    internal::Address coordinator) {
+  auto relay = std::make_unique<Switch>(std::move(coordinator));
+  MUSTER_RETURN_IF_ERROR(relay->Listen());
+  return relay;
+}
+
+}  // namespace muster::agent

@@ -1,0 +1,272 @@
+#include "tcpstore/listener.h"
+
+#include <array>
+#include <chrono>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "absl/random/random.h"
+#include "absl/strings/str_cat.h"
+#include "asio/io_context.hpp"
+#include "asio/ip/tcp.hpp"
+#include "asio/post.hpp"
+#include "asio/steady_timer.hpp"
+#include "asio/write.hpp"
+#include "client/group_state.h"
+#include "tcpstore/translator.h"
+#include "wire/error.h"
+#include "wire/limits.h"
+
+namespace muster::tcpstore {
+namespace {
+
+using asio::ip::tcp;
+
+// A client is not read while this much of its own is under way.
+constexpr size_t kPauseBytes = 16 * wire::kMiB;
+// What a request is charged beyond its bytes.
+constexpr size_t kOverhead = wire::kKiB;
+
+class Client;
+
+// What the listener's thread works with. Results that come after the listener
+// has gone find `io` null.
+struct Shared {
+  Group group;
+  Listener::Log log;
+  std::mutex mutex;
+  asio::io_context* io = nullptr;
+  std::set<std::shared_ptr<Client>> clients;
+};
+
+class Client final : public Translator::Port,
+                     public std::enable_shared_from_this<Client> {
+ public:
+  Client(std::shared_ptr<Shared> shared, tcp::socket socket,
+         const std::string& name)
+      : shared_(std::move(shared)),
+        socket_(std::move(socket)),
+        name_(name),
+        translator_(*this, name) {}
+  ~Client() override { translator_.CancelWait(); }
+
+  // Handles the requests that are there, and reads more.
+  void Pump() {
+    std::string_view input = std::string_view(input_).substr(parsed_);
+    while (!closed_ && under_way_ + output_.size() < kPauseBytes) {
+      if (!next_) {
+        absl::StatusOr<std::optional<Request>> request = parser_.Next(input);
+        parsed_ = input_.size() - input.size();
+        if (!request.ok()) Close(request.status());
+        if (request.ok()) next_ = *std::move(request);
+      }
+      if (!next_) {
+        Read();
+        break;
+      }
+      if (!translator_.CanHandle(next_->op)) break;
+      translator_.Handle(*std::exchange(next_, std::nullopt));
+    }
+    Write();
+  }
+
+ private:
+  internal::Connection& connection() {
+    return shared_->group.state().member()->connection();
+  }
+
+  uint64_t Submit(v1::StoreOp op, Translator::Done done) override {
+    const size_t bytes = op.ByteSizeLong() + kOverhead;
+    under_way_ += bytes;
+    v1::Request request;
+    request.set_generation(shared_->group.generation());
+    op.set_group(shared_->group.state().id());
+    *request.mutable_store() = std::move(op);
+    return connection().Submit(
+        std::move(request), kNever,
+        [shared = shared_, weak = weak_from_this(), bytes,
+         done = std::move(done)](v1::Result& result) mutable {
+          const std::scoped_lock lock(shared->mutex);
+          if (shared->io == nullptr) return;
+          asio::post(*shared->io, [weak, bytes, done = std::move(done),
+                                   result = std::move(result)]() mutable {
+            if (const auto self = weak.lock())
+              self->Finish(bytes, done, result);
+          });
+        });
+  }
+
+  void Finish(size_t bytes, const Translator::Done& done, v1::Result& result) {
+    under_way_ -= bytes;
+    const absl::Status error = wire::FromProto(result.error());
+    if (error.ok()) {
+      done(result);
+    } else if (!absl::IsCancelled(error)) {
+      Close(error);
+    }
+    Pump();
+  }
+
+  void Cancel(uint64_t number) override { connection().Cancel(number); }
+  void Send(std::string_view bytes) override { output_ += bytes; }
+
+  // Only once all that came before has been handled, so that the writes of a
+  // client that has exited are not lost.
+  void Read() {
+    if (closed_ || std::exchange(reading_, true)) return;
+    socket_.async_read_some(
+        asio::buffer(block_),
+        [self = shared_from_this()](asio::error_code e, size_t size) {
+          self->reading_ = false;
+          self->input_.erase(0, std::exchange(self->parsed_, 0))
+              .append(self->block_.data(), size);
+          e ? self->Close(absl::OkStatus()) : self->Pump();
+        });
+  }
+
+  void Write() {
+    if (closed_ || output_.empty() || !writing_.empty()) return;
+    writing_.swap(output_);
+    asio::async_write(socket_, asio::buffer(writing_),
+                      [self = shared_from_this()](asio::error_code, size_t) {
+                        self->writing_ = {};
+                        self->Pump();
+                      });
+  }
+
+  void Close(const absl::Status& cause) {
+    if (std::exchange(closed_, true)) return;
+    // The launcher reports the end of the generation, or of its own membership.
+    if (absl::IsInvalidArgument(cause) || absl::IsResourceExhausted(cause)) {
+      shared_->log(absl::StrCat("closed the TCPStore connection of ", name_,
+                                ": ", cause.message()));
+    }
+    asio::error_code ignored;
+    (void)socket_.close(ignored);
+    shared_->clients.erase(shared_from_this());
+  }
+
+  const std::shared_ptr<Shared> shared_;
+  tcp::socket socket_;
+  const std::string name_;
+  Parser parser_;
+  Translator translator_;
+  std::optional<Request> next_;
+  std::array<char, 16 * wire::kKiB> block_{};
+  std::string input_;
+  size_t parsed_ = 0;
+  std::string output_;
+  std::string writing_;
+  size_t under_way_ = 0;
+  bool reading_ = false;
+  bool closed_ = false;
+};
+
+asio::error_code Bind(tcp::acceptor& acceptor, const tcp::endpoint& where) {
+  asio::error_code error;
+  (void)(acceptor.close(error) || acceptor.open(where.protocol(), error) ||
+         acceptor.set_option(tcp::acceptor::reuse_address(true), error) ||
+         acceptor.bind(where, error) || acceptor.listen(SOMAXCONN, error));
+  return error;
+}
+
+class TcpListener final : public Listener {
+ public:
+  TcpListener(Group group, Gate gate, Log log)
+      : shared_(std::make_shared<Shared>(std::move(group), std::move(log))),
+        gate_(std::move(gate)) {
+    shared_->io = &io_;
+  }
+
+  ~TcpListener() override {
+    io_.stop();
+    if (thread_.joinable()) thread_.join();
+    {
+      const std::scoped_lock lock(shared_->mutex);
+      shared_->io = nullptr;
+    }
+    shared_->clients.clear();
+  }
+
+  absl::Status Listen(const wire::Endpoint& endpoint) {
+    // Below the ports that the kernel gives to outgoing connections.
+    constexpr int kLowest = 20'000;
+    constexpr int kHighest = 29'000;
+    constexpr int kAttempts = 100;
+    asio::error_code error;
+    const auto found = tcp::resolver(io_).resolve(
+        endpoint.host, absl::StrCat(endpoint.port), error);
+    if (!error && endpoint.port != 0) error = Bind(acceptor_, *found.begin());
+    absl::BitGen random;
+    for (int i = 0; endpoint.port == 0 && !found.empty() && i < kAttempts;
+         ++i) {
+      const asio::ip::address address = found.begin()->endpoint().address();
+      const int port = absl::Uniform(random, kLowest / 2, kHighest / 2) * 2;
+      error = Bind(acceptor_, tcp::endpoint(address, port + 1));
+      if (!error) error = Bind(acceptor_, tcp::endpoint(address, port));
+      if (!error) break;
+    }
+    if (error) {
+      return absl::UnavailableError(absl::StrCat("cannot serve the store on ",
+                                                 endpoint.ToString(), ": ",
+                                                 error.message()));
+    }
+    port_ = acceptor_.local_endpoint().port();
+    Accept();
+    thread_ = std::thread([this] { io_.run(); });
+    return absl::OkStatus();
+  }
+
+  int port() const override { return port_; }
+
+ private:
+  void Accept() {
+    acceptor_.async_accept([this](asio::error_code e, tcp::socket socket) {
+      if (e) {  // Out of descriptors, most likely.
+        retry_.expires_after(std::chrono::milliseconds(100));
+        retry_.async_wait([this](asio::error_code) { Accept(); });
+        return;
+      }
+      Accept();
+      const absl::StatusOr<std::string> name =
+          Admit(gate_, socket.native_handle());
+      if (!name.ok()) {
+        // A stock client tries again and again.
+        if (refusal_ != name.status()) {
+          shared_->log(absl::StrCat("refused a TCPStore client: ",
+                                    name.status().message()));
+        }
+        refusal_ = name.status();
+        return;
+      }
+      (void)socket.set_option(tcp::no_delay(true), e);
+      const auto client =
+          std::make_shared<Client>(shared_, std::move(socket), *name);
+      shared_->clients.insert(client);
+      client->Pump();
+    });
+  }
+
+  const std::shared_ptr<Shared> shared_;
+  const Gate gate_;
+  asio::io_context io_{1};
+  tcp::acceptor acceptor_{io_};
+  asio::steady_timer retry_{io_};
+  absl::Status refusal_;
+  int port_ = 0;
+  std::thread thread_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(
+    const wire::Endpoint& endpoint, Group group, Gate gate, Log log) {
+  auto listener = std::make_unique<TcpListener>(
+      std::move(group), std::move(gate), std::move(log));
+  MUSTER_RETURN_IF_ERROR(listener->Listen(endpoint));
+  return listener;
+}
+
+}  // namespace muster::tcpstore
