@@ -1,9 +1,11 @@
 #include "agent/host.h"
 
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "muster/errors.h"
 #include "wire/error.h"
 #include "wire/limits.h"
@@ -19,6 +21,10 @@ constexpr absl::Duration kCourtesy = absl::Seconds(1);
 // away.
 constexpr absl::Duration kPatience = absl::Minutes(1);
 constexpr int kSpareHosts = 1024;
+
+bool IsAway(const absl::Status& error) {
+  return absl::IsUnavailable(error) || absl::IsDataLoss(error);
+}
 
 std::string FirstLine(std::string_view text) {
   return std::string(text.substr(0, text.find('\n')));
@@ -38,6 +44,16 @@ class Host::Vigil {
   ~Vigil() { failure_.Cancel(); }
 
   Outcome Keep() {
+    const Outcome outcome = Watch();
+    if (outcome.kind != Outcome::Kind::kAlone) return outcome;
+    // Workers that have been stopped cannot run on.
+    if (failure_.ready() && failure_.Get().ok())
+      return {Outcome::Kind::kFatal, failure_.Get().value()};
+    return {reforming_ ? Outcome::Kind::kFatal : outcome.kind, outcome.cause};
+  }
+
+ private:
+  Outcome Watch() {
     while (true) {
       const Workers::State state = workers_.state();
       CountLosses(state);
@@ -65,7 +81,6 @@ class Host::Vigil {
     }
   }
 
- private:
   template <typename R>
   Future<R> Poking(Future<R> future) {
     future.OnReady([&workers = workers_](const R&) { workers.Poke(); });
@@ -141,8 +156,8 @@ Host::Host(const LaunchOptions& options, Workers& workers, Output& output,
       coordinator_(std::move(coordinator)),
       address_(std::move(address)) {}
 
-absl::Status Host::Run() {
-  absl::StatusOr<Worker> joined = Worker::Join({
+absl::StatusOr<Worker> Host::Join() {
+  const JoinOptions options{
       .coordinator = coordinator_.ToString(),
       .job = StrCat(options_.job, wire::kHostsSuffix),
       .size = options_.max_hosts,
@@ -153,7 +168,37 @@ absl::Status Host::Run() {
       .call_timeout = kNever,
       .rejoin_within = options_.shutdown_timeout + absl::Minutes(1),
       .log = [this](std::string_view line) { output_.Log(line); },
+  };
+  const Instant deadline =
+      MonotonicNow() + options_.join_timeout.value_or(absl::Minutes(10));
+  // The coordinator may be that of an earlier run, which is about to stop.
+  while (true) {
+    absl::StatusOr<Worker> joined = Worker::Join(options);
+    if (!IsAway(joined.status()) || MonotonicNow() >= deadline) return joined;
+    absl::SleepFor(absl::Milliseconds(50));
+  }
+}
+
+// Workers that are replaced one by one run on meanwhile, and may end.
+absl::Status Host::Rejoin() {
+  std::atomic<bool> done = false;
+  absl::Status status;
+  std::thread rejoining([&] {
+    status = member_->Rejoin().status();
+    done = true;
+    workers_.Poke();
   });
+  for (; started_ && !done; workers_.Await(kNever)) {
+    const Workers::State state = workers_.state();
+    if (!state.running || state.lost > state.tolerance)
+      member_->Leave().IgnoreError();
+  }
+  rejoining.join();
+  return status;
+}
+
+absl::Status Host::Run() {
+  absl::StatusOr<Worker> joined = Join();
   if (absl::IsOutOfRange(joined.status())) {
     const std::string_view text = joined.status().message();
     const size_t at = text.find(wire::kHadFailed);
@@ -169,7 +214,7 @@ absl::Status Host::Run() {
   }
   absl::Status status = Follow();
   StopWorkers(kCourtesy);
-  // Other hosts may still be at work with the store, unless all have agreed.
+
   listener_.reset();
   member_->Leave(absl::OkStatus(), absl::Seconds(1)).IgnoreError();
   return status;
@@ -187,6 +232,10 @@ absl::Status Host::Follow() {
     const auto [kind, cause] = RunGeneration();
     if (kind == Kind::kDone) return absl::OkStatus();
     if (kind == Kind::kAlone) return RunAlone(cause);
+    // Slots go before their launcher does, or they would hold the job to its
+    // size.
+    if (kind == Kind::kFatal || (kind == Kind::kDepart && !replaces))
+      StopWorkers(absl::ZeroDuration());
     if (kind == Kind::kDepart) {
       member_->Leave().IgnoreError();
       return RunAlone("this host was drained");
@@ -209,7 +258,7 @@ absl::Status Host::Follow() {
     }
     if (!replaces) StopWorkers(absl::ZeroDuration());
     listener_.reset();
-    const absl::Status error = member_->Rejoin().status();
+    const absl::Status error = Rejoin();
     if (absl::IsOutOfRange(error) || (replaces && !error.ok()))
       return RunAlone(std::string(error.message()));
     MUSTER_RETURN_IF_ERROR(error);
@@ -242,8 +291,8 @@ Host::Outcome Host::Classify(const absl::Status& error) {
   // The coordinator counts launchers as ranks.
   if (IsMemberLost(error))
     return {Kind::kHostLost, StrCat("the launcher of node ", error.message())};
-  const bool is_away = absl::IsUnavailable(error) || absl::IsDataLoss(error);
-  return {is_away ? Kind::kAlone : Kind::kFatal, std::string(error.message())};
+  return {IsAway(error) ? Kind::kAlone : Kind::kFatal,
+          std::string(error.message())};
 }
 
 void Host::StopWorkers(absl::Duration delay) {
@@ -264,6 +313,7 @@ absl::Status Host::RunAlone(const std::string& why) {
 }
 
 void Host::Abandon(const absl::Status& cause) {
+  workers_.Release();
   const std::scoped_lock lock(mutex_);
   if (member_ != nullptr) member_->Leave(cause, absl::Seconds(1)).IgnoreError();
 }

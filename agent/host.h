@@ -50,6 +50,8 @@ class Host {
   };
   class Vigil;
 
+  absl::StatusOr<Worker> Join();
+  absl::Status Rejoin();
   absl::Status Follow();
   Outcome RunGeneration();
   static Outcome Classify(const absl::Status& error);

@@ -164,11 +164,10 @@ class Launcher {
       std::error_code ignored;
       std::filesystem::remove_all(log_folder_, ignored);
     }
-    // A coordinator that others share stays until its own relay is all that is
-    // left.
+    // Those who only wait to join may be waiting for this host's next launcher.
     const Instant complain_at = MonotonicNow() + absl::Seconds(3);
     for (bool told = false; way_.relay != nullptr && way_.server != nullptr &&
-                            way_.server->links() > 1 &&
+                            way_.server->HasRanks() &&
                             MonotonicNow() < leave_by_;) {
       if (MonotonicNow() > complain_at && !std::exchange(told, true)) {
         output_->Log(
@@ -176,7 +175,20 @@ class Launcher {
       }
       AwaitSignal(MonotonicNow() + absl::Milliseconds(10));
     }
-    output_->Finish();
+    // A reader that is stuck holds up the launcher, but not beyond a signal's
+    // grace.
+    std::atomic<bool> written = false;
+    const std::jthread writer([&] {
+      output_->Finish();
+      written = true;
+      WakeMainThread();
+    });
+    const Instant earliest = MonotonicNow() + absl::Seconds(1);
+    while (!written) {
+      const Instant deadline = std::max(leave_by_, earliest);
+      if (MonotonicNow() >= deadline) _exit(128 + stopped_by_);
+      AwaitSignal(deadline);
+    }
   }
 
   const LaunchOptions& options_;

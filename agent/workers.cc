@@ -10,6 +10,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/synchronization/notification.h"
 #include "agent/setting.h"
 #include "client/launch.h"
@@ -106,6 +107,7 @@ absl::Status Workers::Start(const Roster& roster) {
 }
 
 void Workers::Release() {
+  const std::scoped_lock sole(release_mutex_);
   std::unique_lock lock(mutex_);
   const std::unique_ptr<internal::Connection> connection =
       std::move(connection_);
@@ -130,6 +132,9 @@ absl::Status Workers::Launch(int index) {
       Setting setting,
       MakeSetting(options_, roster_, log_folder_, index, slot.replacements));
   Program program{options_.command, std::move(setting.variables), -1, -1};
+  for (std::string& word : program.command)
+    absl::StrReplaceAll({{"${local_rank}", program.variables["LOCAL_RANK"]}},
+                        &word);
   program.variables["MUSTER_COORDINATOR"] = coordinator_.ToString();
   program.variables["MUSTER_SLOT"] = internal::FormatSlot(Token(index));
   if (!options_.cpus.empty()) program.cpus = options_.cpus[index];

@@ -18,7 +18,7 @@ namespace muster::agent {
 
 // This host's processes, and their slots in the job that muster's own workers
 // join. It needs no coordinator to go on. Thread-safe, except that one thread
-// must make all calls to Start and Release.
+// must make all calls to Start.
 class Workers {
  public:
   struct State {
@@ -96,6 +96,7 @@ class Workers {
   Instant term_at_ = kNever;
   Instant kill_at_ = kNever;
 
+  std::mutex release_mutex_;
   std::mutex evictions_mutex_;
   std::vector<v1::Eviction> evictions_;
   std::unique_ptr<internal::Connection> connection_;

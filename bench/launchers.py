@@ -16,7 +16,7 @@ import psutil
 from harness import MUSTER, TORCHRUN, Figures, header, medians, row, started
 
 LAUNCHERS = ([MUSTER, "run"], TORCHRUN)
-WORKER = ["--no-python", "sh", "-c", "echo up $WORLD_SIZE $$; exec sleep 300"]
+WORKER = ["--no-python", "bash", "-c", "echo up $WORLD_SIZE $BASHPID; exec sleep 300"]
 SHORT = "last_call_timeout=1,keep_alive_interval=1,keep_alive_max_attempt=2"
 PORTS = itertools.count(24_000)
 

@@ -164,9 +164,17 @@ CLI::App* AddRun(CLI::App& app, agent::LaunchRequest& request,
   flags.AddIdle("logs-specs", "the launcher loads no Python", notes);
   flags.AddIdle("print-completion", "there is no completion script", notes);
   AddOwn(run, options);
-  run.add_option("PROGRAM", options.command, "The program and its arguments")
-      ->required();
-  run.positionals_at_end();
+  // As values of an option, arguments in square brackets would be split.
+  run.prefix_command(CLI::PrefixCommandMode::PositionalOnly);
+  run.usage("muster run [OPTIONS] PROGRAM [ARGS...]");
+  run.callback([&run, &options] {
+    options.command = run.remaining();
+    if (!options.command.empty() && options.command[0] == "--")
+      options.command.erase(options.command.begin());
+    if (options.command.empty()) throw CLI::RequiredError("PROGRAM");
+    if (options.command[0].starts_with('-'))
+      throw CLI::ExtrasError({options.command[0]});
+  });
   return &run;
 }
 

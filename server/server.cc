@@ -69,9 +69,9 @@ class Shell final : public Server, public transport::Operations {
 
   wire::Endpoint endpoint() const override { return listener_->endpoint(); }
 
-  size_t links() override {
+  bool HasRanks() override {
     const std::scoped_lock lock(mutex_);
-    return peers_.size();
+    return core_.HasRanks();
   }
 
   absl::StatusOr<v1::StatusResponse> Status(

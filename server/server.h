@@ -35,8 +35,8 @@ class Server {
   virtual ~Server() = default;
 
   virtual wire::Endpoint endpoint() const = 0;
-  // How many clients are connected.
-  virtual size_t links() = 0;
+  // Whether any member of any job holds a rank.
+  virtual bool HasRanks() = 0;
 };
 
 }  // namespace muster::server

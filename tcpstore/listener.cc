@@ -29,6 +29,9 @@ constexpr size_t kPauseBytes = 16 * wire::kMiB;
 // What a request is charged beyond its bytes.
 constexpr size_t kOverhead = wire::kKiB;
 
+// If their waits filled the connection's window, no write could end them.
+constexpr size_t kMostClients = 30'000;
+
 class Client;
 
 // What the listener's thread works with. Results that come after the listener
@@ -231,7 +234,11 @@ class TcpListener final : public Listener {
       }
       Accept();
       const absl::StatusOr<std::string> name =
-          Admit(gate_, socket.native_handle());
+          shared_->clients.size() < kMostClients
+              ? Admit(gate_, socket.native_handle())
+              : absl::ResourceExhaustedError(
+                    absl::StrCat("the limit is ", kMostClients,
+                                 " clients; use --store=local"));
       if (!name.ok()) {
         // A stock client tries again and again.
         if (refusal_ != name.status()) {

@@ -100,6 +100,21 @@ TEST_F(Launchers, GrowAndDrainWithoutUsingARestart) {
   EXPECT_EQ(b.Wait(), 0);
 }
 
+TEST_F(Launchers, ShrinkWhenOneIsTerminated) {
+  const Command flags = {"--nnodes=1:2", "--max-restarts=1"};
+  Process& a = Start("a", flags);
+  Process& b = Start("b", flags);
+  a.Await("/2 on node");
+  b.Await("/2 on node");
+  b.Signal(SIGTERM);
+  EXPECT_THAT(a.Await("restart 1 of 1, because "),
+              ContainsRegex("host b .*SIGTERM"));
+  a.Await("up 0/1");
+  End(0, 1, 0);
+  EXPECT_EQ(a.Wait(), 0);
+  EXPECT_EQ(b.Wait(), 128 + SIGTERM);
+}
+
 TEST_F(Launchers, ThatDisagreeAreTold) {
   Start("a", {"--nnodes=2", "--max-restarts=1"});
   Start("b", {"--nnodes=2"});
@@ -146,6 +161,21 @@ TEST_F(Launchers, HoldOneConnectionEach) {
       Start("a", {"--coordinator", proxy.address(), "-n", "4"}, {kMusterCheck});
   EXPECT_EQ(job.Wait(), 0);
   EXPECT_EQ(proxy.connections(), 1);
+}
+
+TEST(Endpoint, ServesOneRunAfterAnother) {
+  const auto hosts = Hosts::Create(2);
+  if (hosts == nullptr)
+    GTEST_SKIP() << "network namespaces cannot be created here";
+  const Command runs = {"sh", "-ec",
+                        "for i in 1 2 3 4 5; do cli/muster run --insecure "
+                        "--nnodes=2 --master-addr=10.77.0.1 echo run $i; done"};
+  Process head(Join(hosts->On(0), runs));
+  Process other(Join(hosts->On(1), runs));
+  for (Process* host : {&head, &other}) {
+    host->Await("run 5");
+    EXPECT_EQ(host->Wait(), 0);
+  }
 }
 
 TEST(Endpoint, ItsHostServesAllJobsUntilTheLastHasLeftWhateverItsName) {

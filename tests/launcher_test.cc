@@ -114,6 +114,18 @@ TEST(Run, TakesTorchrunsFlagsAndVariablesAndSetsItsEnvironment) {
                                   HasSubstr("\"is_host\" has no effect")));
 }
 
+TEST(Run, PassesArgumentsAsTheyAre) {
+  Process job(
+      Launch({"-n", "1", "printf", "<%s>", "[64,128]", "[]", "", "--nnodes=2",
+              "--", "-h", "status", "++", "${local_rank}"}));
+  EXPECT_EQ(job.Wait(), 0);
+  EXPECT_EQ(job.output(),
+            "<[64,128]><[]><><--nnodes=2><--><-h><status><++><0>");
+  Process typo(Launch({"--nodes=2", "true"}));
+  EXPECT_NE(typo.Wait(), 0);
+  EXPECT_THAT(typo.output(), HasSubstr("--nodes=2"));
+}
+
 TEST(Run, CountsGpus) {
   if (FakeGpu().empty()) GTEST_SKIP() << "built without NCCL";
   Process job(

@@ -192,6 +192,11 @@ Coordinator::Records Coordinator::Snapshot() const {
   return core::Snapshot(*state_);
 }
 
+bool Coordinator::HasRanks() const {
+  return std::ranges::any_of(
+      state_->jobs, [](const auto& entry) { return entry.second.seated > 0; });
+}
+
 absl::StatusOr<v1::StatusResponse> Coordinator::Status(
     const v1::StatusRequest& request) {
   return HandleStatus(*state_, request);

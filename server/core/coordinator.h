@@ -71,6 +71,9 @@ class Coordinator {
   // Records that can replace all that TakeRecords() has returned.
   Records Snapshot() const;
 
+  // Whether any member of any job holds a rank.
+  bool HasRanks() const;
+
   // NotFound for a job or host that is unknown.
   absl::StatusOr<v1::StatusResponse> Status(const v1::StatusRequest& request);
   absl::StatusOr<v1::DrainResponse> Drain(const v1::DrainRequest& request);

@@ -44,6 +44,7 @@ void Reset(State& state, Job& job, bool ended) {
   if (ended) return;
   job.saved.set_instance(state.random() | 1);
   job.saved.clear_generation();
+  job.saved.clear_reforming();
   job.saved.clear_committed_step();
   job.saved.clear_last_failure();
   job.saved.clear_closing_order();
@@ -54,7 +55,7 @@ void Reset(State& state, Job& job, bool ended) {
 // Those who came once the leaving had begun are the name's next run.
 void FinishRun(State& state, Job& job) {
   if (job.seats.empty() || job.seated > 0 || !job.last_leave_was_clean ||
-      job.saved.reforming() || job.saved.closing_order() == 0) {
+      job.saved.closing_order() == 0) {
     return;
   }
   const bool all_left = std::ranges::all_of(job.seats, [](const Seat& seat) {
@@ -202,8 +203,7 @@ void Settle(State& state, Job& job) {
   if (job.members.empty()) {
     job.tick.Cancel();
     // After a death or a drain the job's store is kept for those who come next.
-    if (job.seats.empty() ||
-        (job.last_leave_was_clean && !job.saved.reforming())) {
+    if (job.seats.empty() || job.last_leave_was_clean) {
       Reset(state, job, /*ended=*/true);
     } else if (!job.expiry.pending()) {
       job.expiry.Set(state.timers, state.now + state.options.empty_job,
