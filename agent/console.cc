@@ -43,8 +43,9 @@ Instant Console::Flush(const std::shared_ptr<Stream>& stream, Instant now) {
   const Instant ripe = stream->cut ? kNever : stream->since + kUnfinished;
   size_t size = pending.rfind('\n') + 1;
   if (stream->closed ||
-      (size == 0 && (full || now >= ripe || owner_ == stream)))
+      (size == 0 && (full || now >= ripe || owner_ == stream))) {
     size = pending.size();
+  }
   if (size == 0) return ripe;
   if (owner_ != nullptr && owner_ != stream) {
     const Instant due = stream->since + kHold;
@@ -68,8 +69,9 @@ void Console::Emit(const std::shared_ptr<Stream>& stream, size_t size) {
   } else {
     std::string prefixed;
     for (const char c : text) {
-      if (c != '\r' && (last_ == '\n' || (last_ == '\r' && c != '\n')))
+      if (c != '\r' && (last_ == '\n' || (last_ == '\r' && c != '\n'))) {
         prefixed += stream->prefix;
+      }
       prefixed += last_ = c;
     }
     write_(stream->fd, prefixed);
@@ -77,8 +79,9 @@ void Console::Emit(const std::shared_ptr<Stream>& stream, size_t size) {
   last_ = text.back();
   owner_ = last_ == '\n' ? nullptr : stream;
   if (const size_t end = text.find_last_of("\r\n");
-      end != std::string_view::npos)
+      end != std::string_view::npos) {
     redrawn_ = text[end] == '\r';
+  }
   stream->pending.erase(0, size);
 }
 

@@ -36,8 +36,9 @@ void WriteGpus(int fd) {
   void* cuda = dlopen(path.empty() ? "libcuda.so.1" : path.c_str(), RTLD_NOW);
   int count = 0;
   if (!CallCuda(cuda, "cuInit", 0U) ||
-      !CallCuda(cuda, "cuDeviceGetCount", &count))
+      !CallCuda(cuda, "cuDeviceGetCount", &count)) {
     return;
+  }
   for (int index = 0; index < count; ++index) {
     BusId id{};
     CallCuda(cuda, "cuDeviceGetPCIBusId", id.data(),
@@ -56,8 +57,9 @@ Cpus ReadCpus(const std::string& path, const Cpus& allowed) {
     int first = 0;
     int last = 0;
     if (!absl::SimpleAtoi(ends.front(), &first) ||
-        !absl::SimpleAtoi(ends.back(), &last))
+        !absl::SimpleAtoi(ends.back(), &last)) {
       continue;
+    }
     std::ranges::copy_if(allowed, std::back_inserter(cpus),
                          [&](int cpu) { return cpu >= first && cpu <= last; });
   }
@@ -76,8 +78,9 @@ std::vector<std::string> ListGpus() {
     _exit(0);
   }
   close(ends[1]);
-  for (BusId id{}; read(ends[0], id.data(), id.size()) > 0;)
+  for (BusId id{}; read(ends[0], id.data(), id.size()) > 0;) {
     gpus.push_back(absl::AsciiStrToLower(id.data()));
+  }
   close(ends[0]);
   if (child > 0) waitpid(child, nullptr, 0);
   return gpus;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "muster/errors.h"
 #include "wire/error.h"
@@ -44,11 +45,12 @@ class Host::Vigil {
   ~Vigil() { failure_.Cancel(); }
 
   Outcome Keep() {
-    const Outcome outcome = Watch();
+    Outcome outcome = Watch();
     if (outcome.kind != Outcome::Kind::kAlone) return outcome;
     // Workers that have been stopped cannot run on.
-    if (failure_.ready() && failure_.Get().ok())
+    if (failure_.ready() && failure_.Get().ok()) {
       return {Outcome::Kind::kFatal, failure_.Get().value()};
+    }
     return {reforming_ ? Outcome::Kind::kFatal : outcome.kind, outcome.cause};
   }
 
@@ -66,17 +68,20 @@ class Host::Vigil {
       }
       if (step_ && step_->ready()) {
         if (std::optional<Outcome> outcome =
-                Conclude(std::exchange(step_, std::nullopt)->Get()))
+                Conclude(std::exchange(step_, std::nullopt)->Get())) {
           return *outcome;
+        }
         due_ = MonotonicNow() + host_.options_.timing.heartbeat;
         give_up_ = kNever;
         continue;
       }
-      if (!state.running)
+      if (!state.running) {
         give_up_ = std::min(give_up_, MonotonicNow() + kPatience +
                                           2 * host_.options_.timing.silence);
-      if (MonotonicNow() >= give_up_)
+      }
+      if (MonotonicNow() >= give_up_) {
         return {Outcome::Kind::kAlone, "the coordinator does not answer"};
+      }
       workers_.Await(std::min(step_ ? kNever : due_, give_up_));
     }
   }
@@ -116,8 +121,9 @@ class Host::Vigil {
   // counts only once all hosts have been heard from.
   std::optional<Outcome> Conclude(const absl::StatusOr<StepOutcome>& step) {
     using Kind = Outcome::Kind;
-    if (!step.ok() && !IsMemberLost(step.status()))
+    if (!step.ok() && !IsMemberLost(step.status())) {
       return Classify(step.status());
+    }
     const bool replaces = host_.options_.on_failure == OnFailure::kReplace;
     if (!step.ok() && !replaces) return Classify(step.status());
     if (!step.ok() || step->committed || (step->reform && replaces)) {
@@ -128,8 +134,9 @@ class Host::Vigil {
       if (step->committed && !reforming_) return Outcome{Kind::kDone};
       return Outcome{step->depart ? Kind::kDepart : Kind::kReform};
     }
-    if (step->reform && !std::exchange(reforming_, true))
+    if (step->reform && !std::exchange(reforming_, true)) {
       workers_.Stop(absl::ZeroDuration());
+    }
     return std::nullopt;
   }
 
@@ -190,8 +197,9 @@ absl::Status Host::Rejoin() {
   });
   for (; started_ && !done; workers_.Await(kNever)) {
     const Workers::State state = workers_.state();
-    if (!state.running || state.lost > state.tolerance)
+    if (!state.running || state.lost > state.tolerance) {
       member_->Leave().IgnoreError();
+    }
   }
   rejoining.join();
   return status;
@@ -202,8 +210,9 @@ absl::Status Host::Run() {
   if (absl::IsOutOfRange(joined.status())) {
     const std::string_view text = joined.status().message();
     const size_t at = text.find(wire::kHadFailed);
-    if (at != std::string_view::npos)
+    if (at != std::string_view::npos) {
       return absl::AbortedError(text.substr(at + wire::kHadFailed.size()));
+    }
     output_.Log(text);
     return absl::OkStatus();
   }
@@ -234,8 +243,9 @@ absl::Status Host::Follow() {
     if (kind == Kind::kAlone) return RunAlone(cause);
     // Slots go before their launcher does, or they would hold the job to its
     // size.
-    if (kind == Kind::kFatal || (kind == Kind::kDepart && !replaces))
+    if (kind == Kind::kFatal || (kind == Kind::kDepart && !replaces)) {
       StopWorkers(absl::ZeroDuration());
+    }
     if (kind == Kind::kDepart) {
       member_->Leave().IgnoreError();
       return RunAlone("this host was drained");
@@ -259,8 +269,9 @@ absl::Status Host::Follow() {
     if (!replaces) StopWorkers(absl::ZeroDuration());
     listener_.reset();
     const absl::Status error = Rejoin();
-    if (absl::IsOutOfRange(error) || (replaces && !error.ok()))
+    if (absl::IsOutOfRange(error) || (replaces && !error.ok())) {
       return RunAlone(std::string(error.message()));
+    }
     MUSTER_RETURN_IF_ERROR(error);
   }
 }
@@ -271,10 +282,12 @@ Host::Outcome Host::RunGeneration() {
             {.name_local =
                  [this](uint64_t inode) { return workers_.NameSocket(inode); }},
             [this](std::string_view line) { output_.Log(line); });
-  if (IsMemberLost(agreed.status()) || (started_ && !agreed.ok()))
+  if (IsMemberLost(agreed.status()) || (started_ && !agreed.ok())) {
     return Classify(agreed.status());
-  if (!agreed.ok())
+  }
+  if (!agreed.ok()) {
     return {Outcome::Kind::kFatal, std::string(agreed.status().message())};
+  }
   listener_ = std::move(agreed->listener);
   restarts_ = agreed->roster.restarts;
   if (std::exchange(started_, true)) {
@@ -289,10 +302,12 @@ Host::Outcome Host::RunGeneration() {
 Host::Outcome Host::Classify(const absl::Status& error) {
   using Kind = Outcome::Kind;
   // The coordinator counts launchers as ranks.
-  if (IsMemberLost(error))
+  if (IsMemberLost(error)) {
     return {Kind::kHostLost, StrCat("the launcher of node ", error.message())};
+  }
   return {IsAway(error) ? Kind::kAlone : Kind::kFatal,
-          std::string(error.message())};
+          std::string(
+              absl::StripPrefix(error.message(), internal::kOutcomeUnknown))};
 }
 
 void Host::StopWorkers(absl::Duration delay) {
@@ -306,8 +321,9 @@ absl::Status Host::RunAlone(const std::string& why) {
   Workers::State state = workers_.state();
   output_.Log(StrCat(why, state.running ? "; the workers run on" : ""));
   for (; state.running && state.lost <= state.tolerance;
-       state = workers_.state())
+       state = workers_.state()) {
     workers_.Await(kNever);
+  }
   if (state.lost <= state.tolerance) return absl::OkStatus();
   return absl::AbortedError(workers_.FirstFailure());
 }

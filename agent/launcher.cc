@@ -45,8 +45,9 @@ std::unique_ptr<server::Server> Embed(const LaunchOptions& options,
       internal::IsLoopback(internal::AddressTowards(endpoint));
   embedded.listen = endpoint;
   if (!anywhere) {
-    if (auto server = server::Server::Start(embedded); server.ok())
+    if (auto server = server::Server::Start(embedded); server.ok()) {
       return *std::move(server);
+    }
     // Node 0 hosts as under torchrun, even behind an address that is
     // translated.
     if (named_loopback || options.host_rank != 0) return nullptr;
@@ -72,8 +73,9 @@ absl::StatusOr<Way> FindWay(LaunchOptions& options) {
   if (options.endpoint) {
     embedded.security = address.security;
     way.server = Embed(options, embedded);
-    if (way.server != nullptr)
+    if (way.server != nullptr) {
       options.host_rank = options.host_rank.value_or(0);
+    }
   }
   way.remote = address.endpoints[0];
   MUSTER_ASSIGN_OR_RETURN(way.relay, Relay::Start(std::move(address)));
@@ -83,14 +85,16 @@ absl::StatusOr<Way> FindWay(LaunchOptions& options) {
 sigset_t BlockSignals(const LaunchOptions& options) {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int number : {SIGCHLD, SIGUSR1, SIGUSR2, SIGPIPE})
+  for (const int number : {SIGCHLD, SIGUSR1, SIGUSR2, SIGPIPE}) {
     sigaddset(&signals, number);
+  }
   for (const int number : options.stop_signals) {
     // Under nohup, a hang-up stays ignored.
     struct sigaction action{};
     sigaction(number, nullptr, &action);
-    if (number != SIGHUP || action.sa_handler != SIG_IGN)
+    if (number != SIGHUP || action.sa_handler != SIG_IGN) {
       sigaddset(&signals, number);
+    }
   }
   signal(SIGCHLD, SIG_DFL);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
@@ -133,9 +137,10 @@ class Launcher {
       _exit(128 + stopped_by_);
     }
     control.join();
-    if (!result.ok())
+    if (!result.ok()) {
       output_->Log(
           absl::StrCat("the job failed; the first cause: ", result.message()));
+    }
     Finish();
     return result.ok() ? 0 : 1;
   }

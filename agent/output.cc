@@ -57,8 +57,9 @@ bool OpenTerminal(int model, std::array<int, 2>& ends) {
   winsize size{};
   ends[0] = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
   if (ends[0] < 0 || unlockpt(ends[0]) != 0 ||
-      ptsname_r(ends[0], name.data(), name.size()) != 0)
+      ptsname_r(ends[0], name.data(), name.size()) != 0) {
     return false;
+  }
   ends[1] = open(name.data(), O_RDWR | O_NOCTTY | O_CLOEXEC);
   if (ends[1] < 0 || tcgetattr(ends[1], &modes) != 0) return false;
   modes.c_oflag &= ~OPOST;
@@ -116,8 +117,9 @@ class Carrier final : public Output {
       if (path->empty()) continue;
       *fd =
           open(path->c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-      if (*fd < 0)
+      if (*fd < 0) {
         return absl::ErrnoToStatus(errno, "cannot write " + wire::Quote(*path));
+      }
     }
     std::array<int, 2> ends{};
     if (to.shown && to.file.empty() && isatty(to.fd) != 0
@@ -129,9 +131,10 @@ class Carrier final : public Output {
     asio::post(io_, [this, source, fd = ends[0]] {
       source->input.assign(fd);
       source->input.non_blocking(true);
-      if (source->route.shown)
+      if (source->route.shown) {
         source->stream = ConsoleOf(source->route.fd)
                              .Open(source->route.fd, source->route.prefix);
+      }
       Await(source);
     });
     return pipe;
@@ -183,12 +186,16 @@ class Carrier final : public Output {
               .message(),
           "; the rest goes to the console"));
       close(std::exchange(source.file, -1));
-      if (source.stream == nullptr)
+      if (source.stream == nullptr) {
         source.stream = ConsoleOf(source.route.fd).Open(source.route.fd, "");
+      }
     }
-    if (source.filtered_file >= 0) source.Filter(text);
-    if (source.stream != nullptr)
+    if (source.filtered_file >= 0) {
+      source.Filter(text);
+    }
+    if (source.stream != nullptr) {
       Console::Add(*source.stream, text, MonotonicNow());
+    }
     source.tail += text;
     source.tail.erase(0,
                       source.tail.size() - std::min(source.tail.size(), kTail));

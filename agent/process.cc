@@ -186,8 +186,9 @@ absl::StatusOr<Child> Spawn(Program program) {
   }
   int error = child.shepherd < 0 ? errno : 0;
   close(report[1]);
-  if (error == 0 && read(report[0], &child.worker, sizeof(pid_t)) <= 0)
+  if (error == 0 && read(report[0], &child.worker, sizeof(pid_t)) <= 0) {
     error = EAGAIN;
+  }
   if (error == 0 && read(report[0], &error, sizeof(error)) < 0) error = errno;
   close(report[0]);
   if (error == 0) return child;
@@ -215,8 +216,9 @@ std::optional<int> ParseSignal(std::string_view name) {
       absl::AsciiStrToUpper(absl::StripAsciiWhitespace(name));
   for (const auto& [number, known] : kSignals) {
     if (text == known || text == SignalName(number) ||
-        text == absl::StrCat(number))
+        text == absl::StrCat(number)) {
       return number;
+    }
   }
   return std::nullopt;
 }

@@ -270,8 +270,9 @@ class Switch final : public Relay {
     }
     for (const v1::Reply& reply : frame.replies()) FanOut(reply);
     for (Client* client : clients_) {
-      if (frame.has_goodbye())
+      if (frame.has_goodbye()) {
         Dismiss(*client, Goodbye(wire::FromProto(frame.goodbye())));
+      }
       Serve(*client);
     }
   }
@@ -333,9 +334,12 @@ class Switch final : public Relay {
   void Tick() {
     const absl::Duration silence = absl::Milliseconds(hello_.silence_ms());
     for (Client* client : clients_) {
-      if (!client->closing && (!up_.greeted || up_.congested())) continue;
-      if (++client->silent_ticks * tick() >= silence + tick())
+      if (!client->closing && (!up_.greeted || up_.congested())) {
+        continue;
+      }
+      if (++client->silent_ticks * tick() >= silence + tick()) {
         client->link->Close();
+      }
     }
     if (up_.link == nullptr || up_.closing) return;
     ++up_.silent_ticks;

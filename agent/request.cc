@@ -39,6 +39,15 @@ bool ToCount(std::string_view text, int& count, int least = 1) {
          count <= static_cast<int>(wire::kMaxMembers);
 }
 
+absl::StatusOr<std::optional<int>> Number(std::string_view flag,
+                                          std::string_view text, int64_t most) {
+  int number = 0;
+  if (text.empty()) return std::nullopt;
+  if (absl::SimpleAtoi(text, &number) && number >= 0 && number <= most)
+    return number;
+  return Bad(flag, text, StrCat("a number from 0 to ", most));
+}
+
 auto Items(const std::string& list) {
   return absl::StrSplit(list, ',', absl::SkipWhitespace());
 }
@@ -56,6 +65,15 @@ class Interpreter {
     if (!request_.standalone && request_.nnodes.empty()) {
       MUSTER_ASSIGN_OR_RETURN(slurm_, ReadSlurmTask(env_));
     }
+    MUSTER_ASSIGN_OR_RETURN(
+        options_.host_rank,
+        Number("--node-rank", request_.node_rank, wire::kMaxMembers));
+    MUSTER_ASSIGN_OR_RETURN(
+        master_port_,
+        Number("--master-port", request_.master_port, UINT16_MAX));
+    MUSTER_ASSIGN_OR_RETURN(
+        const auto restarts,
+        Number("--max-restarts", request_.max_restarts, INT32_MAX));
     MUSTER_RETURN_IF_ERROR(Hosts());
     MUSTER_RETURN_IF_ERROR(Processes());
     MUSTER_RETURN_IF_ERROR(Meeting());
@@ -65,8 +83,8 @@ class Interpreter {
     MUSTER_RETURN_IF_ERROR(Logs());
     MUSTER_RETURN_IF_ERROR(Signals());
     MUSTER_RETURN_IF_ERROR(Devices());
-    options_.max_restarts = request_.max_restarts.value_or(
-        options_.on_failure == OnFailure::kReplace ? 3 : 0);
+    options_.max_restarts =
+        restarts.value_or(options_.on_failure == OnFailure::kReplace ? 3 : 0);
     return options_;
   }
 
@@ -89,10 +107,11 @@ class Interpreter {
           absl::StrSplit(request_.nnodes, ':');
       if (ends.size() > 2 || !ToCount(ends.front(), options_.min_hosts) ||
           !ToCount(ends.back(), options_.max_hosts, options_.min_hosts)) {
-        return Bad("--nnodes", request_.nnodes, "a number or MIN:MAX");
+        return Bad("--nnodes", request_.nnodes,
+                   "a positive number, or MIN:MAX with the smaller first");
       }
     }
-    if (request_.options.host_rank && !is_static()) {
+    if (!request_.node_rank.empty() && !is_static()) {
       notes_.emplace_back(
           "--node-rank has no effect, as under torchrun, unless --rdzv-backend "
           "is static");
@@ -102,8 +121,9 @@ class Interpreter {
       return wire::Invalid("--node-rank is ", *options_.host_rank,
                            ", but --nnodes is ", options_.max_hosts);
     }
-    if (request_.standalone && options_.max_hosts > 1)
+    if (request_.standalone && options_.max_hosts > 1) {
       return Bad("--nnodes", request_.nnodes, "1 with --standalone");
+    }
     return absl::OkStatus();
   }
 
@@ -111,13 +131,16 @@ class Interpreter {
     const std::string text = absl::AsciiStrToLower(request_.nproc_per_node);
     if (text == "gpu" || text == "auto" || text == "cpu") {
       const bool by_gpu = text != "cpu" && !gpus().empty();
-      if (text == "gpu" && !by_gpu)
+      if (text == "gpu" && !by_gpu) {
         return wire::Invalid("--nproc-per-node is gpu, but CUDA shows no GPU");
+      }
       options_.processes =
           static_cast<int>(by_gpu ? gpus().size() : AllowedCpus().size());
     } else if (!text.empty()) {
-      if (!ToCount(text, options_.processes))
-        return Bad("--nproc-per-node", text, "a number, gpu, cpu or auto");
+      if (!ToCount(text, options_.processes)) {
+        return Bad("--nproc-per-node", text,
+                   "a positive number, gpu, cpu or auto");
+      }
     } else if (slurm_ && slurm_->local_tasks > 1) {
       options_.first_local_rank = slurm_->local_task;
       options_.local_size = slurm_->local_tasks;
@@ -141,8 +164,9 @@ class Interpreter {
         !request_.rdzv_endpoint.empty() || !request_.master_addr.empty();
     const std::string inherited = env_("MUSTER_COORDINATOR");
     if (options_.coordinator.empty() && !given &&
-        !inherited.starts_with("unix:"))
+        !inherited.starts_with("unix:")) {
       options_.coordinator = inherited;
+    }
     if (request_.standalone) options_.coordinator.clear();
     if (!is_static() && request_.rdzv_backend != "c10d") {
       notes_.push_back(
@@ -155,18 +179,22 @@ class Interpreter {
             "--rdzv-endpoint and --master-addr have no effect with "
             "--coordinator");
       }
-      if (!request_.standalone && is_static())
-        options_.store_port = request_.master_port.value_or(0);
+      if (!request_.standalone && is_static()) {
+        options_.store_port = master_port_.value_or(0);
+      } else if (master_port_) {
+        notes_.emplace_back(
+            "--master-port has no effect with --standalone or that "
+            "--rdzv-backend");
+      }
       return absl::OkStatus();
     }
     if (slurm_ && !given) {
       options_.endpoint = slurm_->endpoint;
-      options_.endpoint->port =
-          request_.master_port.value_or(slurm_->endpoint.port);
+      options_.endpoint->port = master_port_.value_or(slurm_->endpoint.port);
       return absl::OkStatus();
     }
     const bool by_master = request_.rdzv_endpoint.empty();
-    if (!by_master && (!request_.master_addr.empty() || request_.master_port)) {
+    if (!by_master && (!request_.master_addr.empty() || master_port_)) {
       notes_.emplace_back(
           "--master-addr and --master-port have no effect with "
           "--rdzv-endpoint");
@@ -176,9 +204,8 @@ class Interpreter {
                                          : request_.rdzv_endpoint;
     MUSTER_ASSIGN_OR_RETURN(
         options_.endpoint,
-        wire::ParseEndpoint(
-            text, by_master ? request_.master_port.value_or(kMasterPort)
-                            : kRendezvousPort));
+        wire::ParseEndpoint(text, by_master ? master_port_.value_or(kMasterPort)
+                                            : kRendezvousPort));
     if (options_.endpoint->is_unix() || options_.endpoint->port == 0) {
       return Bad("the endpoint", text,
                  "a host and a port that the other hosts can know");
@@ -200,8 +227,9 @@ class Interpreter {
       if (!id.empty()) id = "slurm-" + id;
       // Two jobs of one host each must not meet by accident on a daemon.
       if (options_.max_hosts == 1 && !options_.coordinator.empty() &&
-          name.empty())
+          name.empty()) {
         id = "run-" + unique;
+      }
       options_.job = StrCat(name, name.empty() || id.empty() ? "" : "@", id);
     }
     if (options_.job.empty()) options_.job = "default";
@@ -231,9 +259,12 @@ class Interpreter {
           !(number >= 0 && number < 1e6)) {
         return Bad(StrCat("--rdzv-conf ", key), pair.second, "a number");
       }
-      if (target != nullptr) *target = absl::Seconds(number);
-      if (target == nullptr || key == "keep_alive_interval")
+      if (target != nullptr) {
+        *target = absl::Seconds(number);
+      }
+      if (target == nullptr || key == "keep_alive_interval") {
         attempts = target == nullptr ? number : attempts.value_or(3);
+      }
     }
     if (attempts) {
       const core::Options usual;
@@ -251,15 +282,17 @@ class Interpreter {
     for (const std::string_view folder :
          absl::StrSplit(path, ':', absl::SkipEmpty())) {
       if (std::string file = StrCat(folder, "/", name);
-          access(file.c_str(), X_OK) == 0)
+          access(file.c_str(), X_OK) == 0) {
         return file;
+      }
     }
     return "";
   }
 
   std::string Python() const {
-    if (std::string stated = env_("PYTHON_EXEC"); !stated.empty())
+    if (std::string stated = env_("PYTHON_EXEC"); !stated.empty()) {
       return stated;
+    }
     std::error_code error;
     std::string beside = std::filesystem::read_symlink("/proc/self/exe", error)
                              .replace_filename("python3");
@@ -271,8 +304,9 @@ class Interpreter {
     if (name.ends_with(".py")) return true;
     // A bare name is looked for on the path first.
     if ((!absl::StrContains(name, '/') && !Which(name).empty()) ||
-        access(name.c_str(), F_OK) != 0)
+        access(name.c_str(), F_OK) != 0) {
       return false;
+    }
     std::string head(128, '\0');
     std::ifstream(name).read(head.data(), std::ssize(head));
     head = head.substr(0, head.find('\n'));
@@ -281,8 +315,9 @@ class Interpreter {
   }
 
   absl::Status Command() {
-    if (request_.module && request_.no_python)
+    if (request_.module && request_.no_python) {
       return wire::Invalid("--module and --no-python exclude each other");
+    }
     std::vector<std::string>& command = options_.command;
     if (request_.module) command.insert(command.begin(), "-m");
     if (request_.module || request_.run_path ||
@@ -315,9 +350,10 @@ class Interpreter {
     MUSTER_RETURN_IF_ERROR(ReadStreams("--tee", request_.tee, logs.tee));
     for (const std::string_view item : Items(request_.local_ranks_filter)) {
       int rank = 0;
-      if (!ToCount(item, rank, 0))
+      if (!ToCount(item, rank, 0)) {
         return Bad("--local-ranks-filter", request_.local_ranks_filter,
                    "a list of local ranks");
+      }
       logs.shown_ranks.insert(rank);
     }
     for (const int fd : {1, 2}) {
@@ -326,11 +362,13 @@ class Interpreter {
       const std::string list = absl::StrReplaceAll(
           fd == 1 ? request_.stdout_filters : request_.stderr_filters,
           {{",,", nul}});
-      for (const std::string_view item : Items(list))
+      for (const std::string_view item : Items(list)) {
         logs.filters[fd].push_back(absl::StrReplaceAll(item, {{nul, ","}}));
+      }
     }
-    if (logs.prefix.empty())
+    if (logs.prefix.empty()) {
       logs.prefix = env_("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
+    }
     if (logs.prefix.empty()) logs.prefix = "[${role_name}${local_rank}]:";
     if (logs.folder == "/dev/null") logs.folder.clear();
     return absl::OkStatus();
@@ -340,9 +378,10 @@ class Interpreter {
     if (!request_.signals.empty()) options_.stop_signals.clear();
     for (const std::string_view item : Items(request_.signals)) {
       const std::optional<int> number = ParseSignal(item);
-      if (!number || number == SIGKILL)
+      if (!number || number == SIGKILL) {
         return Bad("--signals-to-handle", request_.signals,
                    "a list such as SIGTERM,SIGUSR1");
+      }
       options_.stop_signals.insert(*number);
     }
     return absl::OkStatus();
@@ -354,14 +393,21 @@ class Interpreter {
     if (request_.virtual_local_rank) {
       const std::string list = env_("CUDA_VISIBLE_DEVICES");
       const std::vector<std::string> visible = Items(list);
-      if (!visible.empty() && std::ssize(visible) < end)
+      if (!visible.empty() && std::ssize(visible) < end) {
         return Bad("CUDA_VISIBLE_DEVICES", list,
                    "a GPU for each worker, with --virtual-local-rank");
-      for (int rank = first; rank < end; ++rank)
+      }
+      for (int rank = first; rank < end; ++rank) {
         options_.visible_devices.push_back(visible.empty() ? StrCat(rank)
                                                            : visible[rank]);
+      }
     }
     if (request_.numa_binding.empty()) return absl::OkStatus();
+    if (!std::set<std::string>{"node", "socket", "exclusive", "core-complex"}
+             .contains(request_.numa_binding)) {
+      return Bad("--numa-binding", request_.numa_binding,
+                 "node, socket, exclusive or core-complex");
+    }
     if (std::ssize(gpus()) < end) {
       return wire::Invalid(
           "--numa-binding needs a GPU for each worker, but CUDA shows ",
@@ -378,6 +424,7 @@ class Interpreter {
   const internal::Environment& env_;
   std::vector<std::string>& notes_;
   LaunchOptions options_;
+  std::optional<int> master_port_;
   std::optional<SlurmTask> slurm_;
   std::optional<std::vector<std::string>> gpus_;
 };

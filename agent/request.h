@@ -23,8 +23,9 @@ struct LaunchRequest {
   std::string rdzv_id;
   std::string rdzv_conf;
   std::string master_addr;
-  std::optional<int> master_port;
-  std::optional<int> max_restarts;
+  std::string master_port;
+  std::string node_rank;
+  std::string max_restarts;
   bool module = false;
   bool no_python = false;
   bool run_path = false;

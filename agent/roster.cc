@@ -51,16 +51,18 @@ absl::Status GatherClients(const Group& world, const LaunchOptions& options,
                                 : "a worker",
                             " on host ", wire::HostName()));
   own.add_addresses(roster.address);
-  for (const internal::Interface& interface : internal::ListInterfaces())
+  for (const internal::Interface& interface : internal::ListInterfaces()) {
     own.add_addresses(interface.address);
+  }
   MUSTER_ASSIGN_OR_RETURN(const Group::Parts all,
                           world.Gather(own.SerializeAsString(), 0));
   for (size_t rank = 1; rank < all.size(); ++rank) {
     MUSTER_ASSIGN_OR_RETURN(const auto clients,
                             Decode<roster::v1::Clients>(all[rank]));
     for (const std::string& address : clients.addresses()) {
-      if (!internal::IsLoopback(address))
+      if (!internal::IsLoopback(address)) {
         gate.hosts.emplace(address, clients.name());
+      }
     }
   }
   return absl::OkStatus();
@@ -86,8 +88,9 @@ absl::StatusOr<Agreement> Agree(const Worker& host,
                           internal::ChooseAddress(world, address, kNever));
   if (!options.local_address.empty()) roster.address = options.local_address;
   const bool on_loopback = options.local_store || world.size() == 1;
-  if (!on_loopback)
+  if (!on_loopback) {
     MUSTER_RETURN_IF_ERROR(GatherClients(world, options, roster, gate));
+  }
 
   const auto serve = [&](int port) -> absl::Status {
     roster.store = {on_loopback ? "127.0.0.1" : roster.address, port};

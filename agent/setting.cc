@@ -59,8 +59,9 @@ std::string ReadTraceback(const std::string& path) {
   google::protobuf::Value value;
   const std::string text =
       (std::stringstream() << std::ifstream(path).rdbuf()).str();
-  if (!google::protobuf::util::JsonStringToMessage(text, &value).ok())
+  if (!google::protobuf::util::JsonStringToMessage(text, &value).ok()) {
     return "";
+  }
   google::protobuf::Value* at = &value;
   for (const char* key : {"message", "extraInfo", "py_callstack"}) {
     at = &(*at->mutable_struct_value()->mutable_fields())[key];
@@ -126,8 +127,9 @@ absl::StatusOr<Setting> MakeSetting(const LaunchOptions& options,
     const bool wanted = name[0] == 'T' || options.processes > 1;
     if (wanted && wire::GetEnv(name).empty()) setting.variables[name] = "1";
   }
-  if (!options.visible_devices.empty())
+  if (!options.visible_devices.empty()) {
     setting.variables["CUDA_VISIBLE_DEVICES"] = options.visible_devices[index];
+  }
   return setting;
 }
 

@@ -16,8 +16,9 @@ absl::Status Bad(const internal::Environment& env, const char* name) {
 
 absl::StatusOr<int> Number(const internal::Environment& env, const char* name) {
   int number = 0;
-  if (!absl::SimpleAtoi(env(name), &number) || number < 0)
+  if (!absl::SimpleAtoi(env(name), &number) || number < 0) {
     return Bad(env, name);
+  }
   return number;
 }
 
@@ -33,13 +34,15 @@ absl::StatusOr<std::string> FirstHost(const internal::Environment& env,
     }
     const size_t digits_end = list.find_first_not_of("0123456789", at + 1);
     const size_t end = list.find_first_not_of("0123456789,-", at + 1);
-    if (end == std::string::npos || list[end] != ']' || digits_end == at + 1)
+    if (end == std::string::npos || list[end] != ']' || digits_end == at + 1) {
       return Bad(env, name);
+    }
     host += list.substr(at + 1, digits_end - at - 1);
     at = end;
   }
-  if (host.empty() || host.find_first_of("] ") != std::string::npos)
+  if (host.empty() || host.find_first_of("] ") != std::string::npos) {
     return Bad(env, name);
+  }
   return host;
 }
 
@@ -54,8 +57,9 @@ absl::StatusOr<int> TasksOn(const internal::Environment& env, const char* name,
     int tasks = 0;
     int nodes = 1;
     if (!absl::SimpleAtoi(parts.first, &tasks) ||
-        repeated != absl::SimpleAtoi(parts.second, &nodes))
+        repeated != absl::SimpleAtoi(parts.second, &nodes)) {
       break;
+    }
     node -= repeated ? nodes : 1;
     if (node < 0) return tasks;
   }
@@ -70,8 +74,9 @@ absl::StatusOr<std::optional<SlurmTask>> ReadSlurmTask(
   constexpr int kFirstPort = 29'600;
   constexpr int kPorts = 3000;
   constexpr int kStepsApart = 37;
-  if (env("SLURM_STEP_NUM_TASKS").empty() || !internal::IsSlurmTaskStep(env))
+  if (env("SLURM_STEP_NUM_TASKS").empty() || !internal::IsSlurmTaskStep(env)) {
     return std::nullopt;
+  }
   SlurmTask task;
   MUSTER_ASSIGN_OR_RETURN(const int64_t job, Number(env, "SLURM_JOB_ID"));
   MUSTER_ASSIGN_OR_RETURN(const int step, Number(env, "SLURM_STEP_ID"));

@@ -114,8 +114,9 @@ void Workers::Release() {
   lock.unlock();
   v1::Request request;
   request.mutable_leave();
-  if (connection != nullptr)
+  if (connection != nullptr) {
     Call(*connection, request, absl::Seconds(1)).IgnoreError();
+  }
 }
 
 v1::Slot Workers::Token(int index) const {
@@ -132,9 +133,10 @@ absl::Status Workers::Launch(int index) {
       Setting setting,
       MakeSetting(options_, roster_, log_folder_, index, slot.replacements));
   Program program{options_.command, std::move(setting.variables), -1, -1};
-  for (std::string& word : program.command)
+  for (std::string& word : program.command) {
     absl::StrReplaceAll({{"${local_rank}", program.variables["LOCAL_RANK"]}},
                         &word);
+  }
   program.variables["MUSTER_COORDINATOR"] = coordinator_.ToString();
   program.variables["MUSTER_SLOT"] = internal::FormatSlot(Token(index));
   if (!options_.cpus.empty()) program.cpus = options_.cpus[index];
@@ -225,8 +227,9 @@ std::string Workers::NameSocket(uint64_t inode) {
     std::filesystem::directory_iterator it(
         StrCat("/proc/", slots_[index].child.worker, "/fd"), error);
     for (; it != end(it); it.increment(error)) {
-      if (std::filesystem::read_symlink(*it, error) == target)
+      if (std::filesystem::read_symlink(*it, error) == target) {
         name = StrCat("rank ", roster_.first_rank + index);
+      }
     }
   }
   return StrCat(name, " on host ", wire::HostName());
@@ -236,8 +239,9 @@ void Workers::OnEviction(const v1::Eviction& eviction) {
   if (eviction.slot() >= slots_.size()) return;
   Slot& slot = slots_[eviction.slot()];
   if (slot.child.shepherd == 0 ||
-      std::cmp_not_equal(slot.replacements, eviction.attempt()))
+      std::cmp_not_equal(slot.replacements, eviction.attempt())) {
     return;
+  }
   slot.evicted_for = eviction.fate();
   slot.child.Signal(SIGKILL);
 }
@@ -252,8 +256,9 @@ Instant Workers::Tend() {
     Slot& slot = slots_[index];
     int status = 0;
     if (slot.child.shepherd == 0 ||
-        waitpid(slot.child.shepherd, &status, WNOHANG) <= 0)
+        waitpid(slot.child.shepherd, &status, WNOHANG) <= 0) {
       continue;
+    }
     OnExit(index, slot.evicted_for.empty()
                       ? DescribeExit(status)
                       : std::exchange(slot.evicted_for, ""));

@@ -27,6 +27,7 @@ from harness import (
 CLIENTS = "bazel-bin/bench/clients"
 TRAIN = "bazel-bin/examples/train"
 PEER = "bench/torch_peer.py"
+STANDALONE = [*TORCHRUN, "--standalone"]
 SERVE = [MUSTER, "serve", "--listen", "127.0.0.1:0"]
 
 
@@ -86,7 +87,7 @@ def collectives() -> None:
                 "--mca", "pml", "ob1", "--mca", "btl", "self,vader", program, "mpi",
                 MUSTER_COORDINATOR=address,
             ),
-            lambda: run(*TORCHRUN, "--standalone", "--nproc-per-node", 2, PEER, "all_reduce"),
+            lambda: run(*STANDALONE, "--nproc-per-node", 2, PEER, "all_reduce"),
         )  # fmt: skip
     header("Bytes", "Gloo, µs", "direct", "Ratio", "MPI, µs", "direct", "Ratio")
     for size in [name[7:] for name in gloo if name.startswith("muster_")]:
@@ -129,7 +130,7 @@ def recovery() -> None:
     train = [TRAIN, "--kill-rank=2"]
     ways: dict[str, Callable[[], Figures]] = {
         "torchrun, restarting all": lambda: run(
-            *TORCHRUN, "--standalone", "--nproc-per-node=8", "--max-restarts=1",
+            *STANDALONE, "--nproc-per-node=8", "--max-restarts=1",
             "--monitor-interval=0.01", PEER, "recover", tempfile.mkdtemp(),
             TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1",
         ),

@@ -87,7 +87,9 @@ int Main(int argc, char** argv) {
       ->require_subcommand(1)
       ->add_subcommand("new", "Create one, unless the file exists")
       ->add_option("FILE", flags.access.credential, "Else the default path");
-  CLI11_PARSE(app, argc, argv);
+  std::vector<std::string> words(argv + 1, argv + argc);
+  DropEmptyValues(*run, words);
+  CLI11_PARSE(app, std::vector(words.rbegin(), words.rend()));
   if (app.get_subcommands().empty()) {
     std::cerr << app.help();
     return 2;

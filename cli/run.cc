@@ -83,6 +83,23 @@ void AddOwn(CLI::App& run, agent::LaunchOptions& options) {
   AddTiming(run, options.timing);
 }
 
+void AddLogs(Torchrun& flags, agent::LaunchRequest& request) {
+  agent::LaunchOptions& options = request.options;
+  flags.Add("log-dir", options.logs.folder, "Where log files go");
+  flags.Add("redirects", request.redirects,
+            "To files: 1 stdout, 2 stderr, 3 both, or LOCAL_RANK:N,...", "-r,");
+  flags.Add("tee", request.tee, "The same, and to the console with a prefix",
+            "-t,");
+  flags.Add("log-line-prefix-template", options.logs.prefix,
+            "With ${role_name}, ${local_rank}, ${rank} or ${hostname}");
+  flags.Add("local-ranks-filter", request.local_ranks_filter,
+            "The local ranks that the console shows");
+  flags.Add("duplicate-stdout-filters", request.stdout_filters,
+            "Lines with any of these also go to a file");
+  flags.Add("duplicate-stderr-filters", request.stderr_filters,
+            "The same for standard error");
+}
+
 }  // namespace
 
 void AddTiming(CLI::App& app, core::Options& options) {
@@ -103,12 +120,11 @@ CLI::App* AddRun(CLI::App& app, agent::LaunchRequest& request,
   CLI::App& run = *app.add_subcommand(
       "run", "Run this host's workers of a job, as torchrun does");
   agent::LaunchOptions& options = request.options;
-  const CLI::Range count(0U, wire::kMaxMembers);
   Torchrun flags(run);
   flags.Add("nproc-per-node", request.nproc_per_node,
             "A number, gpu, cpu or auto", "-n,--nproc,");
   flags.Add("nnodes", request.nnodes, "How many hosts, or MIN:MAX", "--nnode,");
-  flags.Add("node-rank", options.host_rank, "This host's place")->check(count);
+  flags.Add("node-rank", request.node_rank, "This host's place");
   flags.Add("standalone", request.standalone,
             "One host, with a coordinator of its own");
   flags.Add("rdzv-backend", request.rdzv_backend, "static or c10d");
@@ -118,46 +134,30 @@ CLI::App* AddRun(CLI::App& app, agent::LaunchRequest& request,
   flags.Add("rdzv-conf", request.rdzv_conf, "Timeouts, as KEY=SECONDS,...");
   flags.Add("master-addr", request.master_addr,
             "With --master-port, as --rdzv-endpoint");
-  flags
-      .Add("master-port", request.master_port, "On one host, the store's port")
-      ->check(CLI::Range(0, UINT16_MAX));
+  flags.Add("master-port", request.master_port,
+            "On one host, the store's port");
   flags.Add("local-addr", options.local_address,
             "Where other hosts reach this one");
-  flags
-      .Add("max-restarts", request.max_restarts,
-           "0, or 3 with --on-failure=replace")
-      ->check(count);
+  flags.Add("max-restarts", request.max_restarts,
+            "0, or 3 with --on-failure=replace");
   flags.Add("role", options.role, "For ROLE_NAME and prefixes");
   flags.Add("module", request.module, "PROGRAM is a Python module", "-m,");
   flags.Add("no-python", request.no_python, "PROGRAM is not for Python");
   flags.Add("run-path", request.run_path, "PROGRAM is for Python");
-  flags.Add("log-dir", options.logs.folder, "Where log files go");
-  flags.Add("redirects", request.redirects,
-            "To files: 1 stdout, 2 stderr, 3 both, or LOCAL_RANK:N,...", "-r,");
-  flags.Add("tee", request.tee, "The same, and to the console with a prefix",
-            "-t,");
-  flags.Add("log-line-prefix-template", options.logs.prefix,
-            "With ${role_name}, ${local_rank}, ${rank} or ${hostname}");
-  flags.Add("local-ranks-filter", request.local_ranks_filter,
-            "The local ranks that the console shows");
-  flags.Add("duplicate-stdout-filters", request.stdout_filters,
-            "Lines with any of these also go to a file");
-  flags.Add("duplicate-stderr-filters", request.stderr_filters,
-            "The same for standard error");
+  AddLogs(flags, request);
   flags.Add("signals-to-handle", request.signals,
             "Those that are forwarded and stop the job");
-  flags
-      .Add("numa-binding", request.numa_binding,
-           "Bind each worker to processors near its GPU")
-      ->check(CLI::IsMember({"node", "socket", "exclusive", "core-complex"}));
+  flags.Add("numa-binding", request.numa_binding,
+            "Near each GPU: node, socket, exclusive or core-complex");
   flags.Add("virtual-local-rank", request.virtual_local_rank,
             "Show each worker only its GPU, as local rank 0");
   CLI::Option* grace = AddDuration(
       run, Torchrun::Names("shutdown-timeout"), options.shutdown_timeout,
       "Between asking workers to stop and killing them");
   Torchrun::Finish(grace, "shutdown-timeout");
-  if (wire::GetEnv(grace->get_envname()).empty())
+  if (wire::GetEnv(grace->get_envname()).empty()) {
     grace->envname("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+  }
   flags.AddIdle("monitor-interval", "exits are seen at once", notes);
   flags.AddIdle("start-method", "each worker is a new process", notes);
   flags.AddIdle("event-log-handler", "the launcher loads no Python", notes);
@@ -169,13 +169,33 @@ CLI::App* AddRun(CLI::App& app, agent::LaunchRequest& request,
   run.usage("muster run [OPTIONS] PROGRAM [ARGS...]");
   run.callback([&run, &options] {
     options.command = run.remaining();
-    if (!options.command.empty() && options.command[0] == "--")
+    if (!options.command.empty() && options.command[0] == "--") {
       options.command.erase(options.command.begin());
-    if (options.command.empty()) throw CLI::RequiredError("PROGRAM");
-    if (options.command[0].starts_with('-'))
+    }
+    if (options.command.empty()) {
+      throw CLI::RequiredError("PROGRAM");
+    }
+    if (options.command[0].starts_with('-')) {
       throw CLI::ExtrasError({options.command[0]});
+    }
   });
   return &run;
+}
+
+void DropEmptyValues(const CLI::App& run, std::vector<std::string>& words) {
+  if (words.empty() || words[0] != run.get_name()) return;
+  for (size_t i = 1; i < words.size() && words[i].starts_with('-'); ++i) {
+    const std::string& word = words[i];
+    const CLI::Option* option =
+        run.get_option_no_throw(word.substr(0, word.find('=')));
+    if (option == nullptr) continue;
+    if (word.find('=') == word.size() - 1) {
+      words.erase(words.begin() + static_cast<ptrdiff_t>(i--));
+    } else if (word.find('=') == std::string::npos &&
+               option->get_items_expected_min() > 0) {
+      ++i;
+    }
+  }
 }
 
 }  // namespace muster::cli

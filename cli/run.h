@@ -18,6 +18,10 @@ void AddTiming(CLI::App& app, core::Options& options);
 CLI::App* AddRun(CLI::App& app, agent::LaunchRequest& request,
                  std::vector<std::string>& notes);
 
+// Removes each "--flag=" from the words after `muster`, as an unset variable
+// leaves it. The parser would take the next word for its value.
+void DropEmptyValues(const CLI::App& run, std::vector<std::string>& words);
+
 }  // namespace muster::cli
 
 #endif  // MUSTER_CLI_RUN_H_

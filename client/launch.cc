@@ -156,8 +156,9 @@ absl::Status TakeFromEnvironment(const Environment& env, const Source* source,
   if (source == nullptr) return absl::OkStatus();
   MUSTER_ASSIGN_OR_RETURN(const auto size, ReadNumber(env, source->size));
   MUSTER_ASSIGN_OR_RETURN(const auto rank, ReadNumber(env, source->rank));
-  if (size == 0)
+  if (size == 0) {
     return wire::Invalid(source->size, " is 0, but a job needs a member");
+  }
   launch.note = StrCat("job ", wire::Quote(join.job()));
   if (size && join.config().max_size() == 0) {
     join.mutable_config()->set_max_size(*size);

@@ -87,8 +87,9 @@ std::vector<Interface> ListInterfaces() {
 
 std::string DescribeInterfaces() {
   std::vector<std::string> texts;
-  for (const auto& [name, address] : ListInterfaces())
+  for (const auto& [name, address] : ListInterfaces()) {
     texts.push_back(StrCat(name, " ", address));
+  }
   return wire::FormatList(texts, texts.size());
 }
 

@@ -26,8 +26,6 @@ constexpr int kUnansweredPings = 3;
 constexpr absl::Duration kGrace = absl::Seconds(2);
 constexpr absl::Duration kComplaintInterval = absl::Seconds(3);
 
-constexpr std::string_view kUnknown = "the outcome of the call is unknown: ";
-
 v1::Result ErrorResult(const absl::Status& error) {
   v1::Result result;
   *result.mutable_error() = wire::ToProto(error);
@@ -162,7 +160,7 @@ void Session::Abandon(PendingIt it, Instant now) {
   const bool is_round = request.op == Request::kArrive;
   const absl::Status error = absl::UnavailableError(
       StrCat(is_round || (request.has_effect && pending.ever_sent)
-                 ? kUnknown
+                 ? kOutcomeUnknown
                  : "the call had no effect: ",
              Unreachable()));
   if (is_round) {
@@ -210,8 +208,9 @@ void Session::Finish(const absl::Status& cause, bool out) {
   // Ahead of the calls that it ends, so that their callers find it known.
   auto place = events_.end();
   while (place != events_.begin() &&
-         std::prev(place)->result.error().message() == ended_.message())
+         std::prev(place)->result.error().message() == ended_.message()) {
     --place;
+  }
   v1::Notice& notice = *events_.emplace(place)->result.mutable_notice();
   *(out ? notice.mutable_out() : notice.mutable_forgotten()) =
       wire::ToProto(ended_);
@@ -220,7 +219,7 @@ void Session::Finish(const absl::Status& cause, bool out) {
       absl::IsDeadlineExceeded(ended_) || absl::IsCancelled(ended_)
           ? absl::StatusCode::kFailedPrecondition
           : ended_.code(),
-      StrCat(kUnknown, ended_.message()));
+      StrCat(kOutcomeUnknown, ended_.message()));
   while (!pending_.empty()) {
     const Pending& first = pending_.begin()->second;
     const Request::OpCase op = first.request.op;
@@ -338,8 +337,9 @@ void Session::Closed(const absl::Status& cause, Instant now) {
   if (absl::IsUnauthenticated(cause) || rebuffs_ == kRebuffs) {
     End(absl::UnauthenticatedError(cause.message()));
   }
-  if (state_ != LinkState::kHangingUp && !std::exchange(told_why_, false))
+  if (state_ != LinkState::kHangingUp && !std::exchange(told_why_, false)) {
     last_error_ = cause.message();
+  }
   if (down_since_ == kNever) {
     down_since_ = now;
     next_complaint_ = now + kComplaintInterval;

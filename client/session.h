@@ -21,6 +21,10 @@
 
 namespace muster::internal {
 
+// Begins the error of a call that may have taken effect.
+inline constexpr std::string_view kOutcomeUnknown =
+    "the outcome of the call is unknown: ";
+
 // One member's side of the protocol, with no threads, sockets or clock: it
 // numbers requests, resends them, keeps their deadlines, and decides when to
 // dial and to send heartbeats. Nothing blocks, and nothing is thread-safe.

@@ -127,8 +127,9 @@ void AverageIntegers(void* out, const void* parts, size_t count, DataType type,
           std::conditional_t<sizeof(T) == sizeof(int64_t), __int128, int64_t>;
       for (size_t i = 0; i < count; ++i) {
         Wide sum = 0;
-        for (int rank = 0; rank < ranks; ++rank)
+        for (int rank = 0; rank < ranks; ++rank) {
           sum += static_cast<const T*>(parts)[rank * count + i];
+        }
         static_cast<T*>(out)[i] = static_cast<T>(sum / ranks);
       }
     }

@@ -79,8 +79,9 @@ Work Comm::Start(Operation operation) {
   {
     const std::scoped_lock lock(mutex_);
     ledger_.Add(task->operation);
-    if (task->operation.kind == Operation::Kind::kClose)
+    if (task->operation.kind == Operation::Kind::kClose) {
       task->operation.traffic = ledger_.traffic();
+    }
     if (task->operation.is_collective()) {
       task->number = ledger_.count();
       task->digest = ledger_.digest();

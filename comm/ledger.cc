@@ -15,10 +15,12 @@ constexpr size_t kMostEntries = 1 << 17;
 }  // namespace
 
 void Ledger::Add(const Operation& operation) {
-  for (const int peer : operation.to)
+  for (const int peer : operation.to) {
     traffic_[peer].set_sends(traffic_[peer].sends() + 1);
-  for (const int peer : operation.from)
+  }
+  for (const int peer : operation.from) {
     traffic_[peer].set_receives(traffic_[peer].receives() + 1);
+  }
   if (!operation.is_collective()) return;
   const uint64_t call = Hash(operation);
   if (auto [it, added] = names_.try_emplace(call); added) {

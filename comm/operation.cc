@@ -179,6 +179,7 @@ std::string Describe(const Operation& operation) {
 std::string DescribeInFull(const Operation& operation) {
   if (!operation.traffic.empty()) {
     std::vector<std::string> parts;
+    parts.reserve(operation.traffic.size());
     for (const auto& [peer, traffic] : operation.traffic) {
       parts.push_back(StrCat("rank ", peer, ": ", traffic.sends(), " sent, ",
                              traffic.receives(), " received"));

@@ -83,8 +83,9 @@ absl::StatusOr<std::string> Admit(const Gate& gate, int fd) {
   MUSTER_ASSIGN_OR_RETURN(const auto local, FindOtherEnd(own, peer));
   if (local) {
     // A socket that has been closed has no inode, and no owner either.
-    if (local->idiag_inode != 0 && local->idiag_uid == geteuid())
+    if (local->idiag_inode != 0 && local->idiag_uid == geteuid()) {
       return gate.name_local(local->idiag_inode);
+    }
     return absl::PermissionDeniedError(
         absl::StrCat("it is on this host, but is not an open socket of user ",
                      geteuid(), "; run it as that user"));
@@ -92,8 +93,9 @@ absl::StatusOr<std::string> Admit(const Gate& gate, int fd) {
   std::array<char, NI_MAXHOST> text{};
   getnameinfo(&peer.any, size, text.data(), text.size(), nullptr, 0,
               NI_NUMERICHOST);
-  if (auto it = gate.hosts.find(text.data()); it != gate.hosts.end())
+  if (auto it = gate.hosts.find(text.data()); it != gate.hosts.end()) {
     return it->second;
+  }
   return absl::PermissionDeniedError(
       absl::StrCat(text.data(),
                    " is not an address of any of the job's hosts; if a gateway "

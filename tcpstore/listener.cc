@@ -95,8 +95,9 @@ class Client final : public Translator::Port,
           if (shared->io == nullptr) return;
           asio::post(*shared->io, [weak, bytes, done = std::move(done),
                                    result = std::move(result)]() mutable {
-            if (const auto self = weak.lock())
+            if (const auto self = weak.lock()) {
               self->Finish(bytes, done, result);
+            }
           });
         });
   }
@@ -146,8 +147,7 @@ class Client final : public Translator::Port,
       shared_->log(absl::StrCat("closed the TCPStore connection of ", name_,
                                 ": ", cause.message()));
     }
-    asio::error_code ignored;
-    (void)socket_.close(ignored);
+    socket_ = tcp::socket(socket_.get_executor());
     shared_->clients.erase(shared_from_this());
   }
 
@@ -248,7 +248,7 @@ class TcpListener final : public Listener {
         refusal_ = name.status();
         return;
       }
-      (void)socket.set_option(tcp::no_delay(true), e);
+      if (socket.set_option(tcp::no_delay(true), e)) return;
       const auto client =
           std::make_shared<Client>(shared_, std::move(socket), *name);
       shared_->clients.insert(client);

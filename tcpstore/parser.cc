@@ -57,8 +57,9 @@ absl::StatusOr<std::optional<Request>> Parser::Next(std::string_view& input) {
   if (!request_) {
     if (input.empty()) return std::nullopt;
     const auto opcode = static_cast<uint8_t>(input[0]);
-    if (!validated_ && opcode != 0)
+    if (!validated_ && opcode != 0) {
       return wire::Invalid("it is not a TCPStore client");
+    }
     if (opcode >= std::size(kFields)) {
       return wire::Invalid(
           "opcode ", opcode,

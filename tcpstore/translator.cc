@@ -128,8 +128,9 @@ void Translator::Wait(StoreOp op) {
   busy_ = true;
   op.set_waiter(waiter_);
   waiting_ = port_.Submit(std::move(op), [this, wait = ++waits_](v1::Result&) {
-    if (wait == waits_ && std::exchange(waiting_, 0) != 0)
+    if (wait == waits_ && std::exchange(waiting_, 0) != 0) {
       Answer(Raw<uint8_t>(0));
+    }
   });
 }
 

@@ -104,10 +104,12 @@ TEST(Flags, ThatMakeNoSenseAreNamed) {
       {{.nnodes = "2", .rdzv_endpoint = "h:0"}, "port"},
       {{.rdzv_conf = "timeout=soon"}, "timeout"},
       {{.module = true, .no_python = true}, "--module"},
+      {{.max_restarts = "3x"}, "--max-restarts"},
       {{.tee = "0:4"}, "--tee"},
       {{.signals = "SIGNONE"}, "--signals"}};
-  for (const auto& [request, text] : cases)
+  for (const auto& [request, text] : cases) {
     EXPECT_THAT(Interpret(request), Fails(StatusCode::kInvalidArgument, text));
+  }
 }
 
 TEST(Flags, OnlyAScriptRunsUnderPython) {
@@ -141,15 +143,17 @@ TEST(Numa, EachModeGivesItsProcessors) {
         std::filesystem::path(sys + path).parent_path());
     std::ofstream(sys + path) << text << "\n";
   };
-  for (const char* gpu : {"a", "b", "c"})
+  for (const char* gpu : {"a", "b", "c"}) {
     put(absl::StrCat("/bus/pci/devices/", gpu, "/local_cpulist"),
         gpu[0] == 'c' ? "2-3,6-7" : "0-1,4-5");
+  }
   for (int cpu = 0; cpu < 8; ++cpu) {
     const std::string folder = absl::StrCat("/devices/system/cpu/cpu", cpu);
     put(folder + "/topology/core_siblings_list", "0-7");
     for (const char* file :
-         {"/topology/thread_siblings_list", "/cache/index3/shared_cpu_list"})
+         {"/topology/thread_siblings_list", "/cache/index3/shared_cpu_list"}) {
       put(folder + file, absl::StrCat(cpu % 4, ",", cpu % 4 + 4));
+    }
   }
   using Cpus = std::vector<std::vector<int>>;
   const auto near = [&](const char* mode) {
@@ -169,8 +173,9 @@ class Console : public ::testing::Test {
   // Returns what is written.
   std::string At(int ms, agent::Console::Stream& stream,
                  std::string_view text) {
-    if (!text.empty())
+    if (!text.empty()) {
       agent::Console::Add(stream, text, absl::Milliseconds(ms));
+    }
     console_.Flush(absl::Milliseconds(ms));
     return std::exchange(written_, "");
   }

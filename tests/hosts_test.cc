@@ -165,8 +165,9 @@ TEST_F(Launchers, HoldOneConnectionEach) {
 
 TEST(Endpoint, ServesOneRunAfterAnother) {
   const auto hosts = Hosts::Create(2);
-  if (hosts == nullptr)
+  if (hosts == nullptr) {
     GTEST_SKIP() << "network namespaces cannot be created here";
+  }
   const Command runs = {"sh", "-ec",
                         "for i in 1 2 3 4 5; do cli/muster run --insecure "
                         "--nnodes=2 --master-addr=10.77.0.1 echo run $i; done"};
@@ -180,8 +181,9 @@ TEST(Endpoint, ServesOneRunAfterAnother) {
 
 TEST(Endpoint, ItsHostServesAllJobsUntilTheLastHasLeftWhateverItsName) {
   const auto hosts = Hosts::Create(2);
-  if (hosts == nullptr)
+  if (hosts == nullptr) {
     GTEST_SKIP() << "network namespaces cannot be created here";
+  }
   const std::string folder = NewFolder();
   const auto launch = [&](int host, const std::string& id) {
     // On its own host, the name leads to loopback.
@@ -197,15 +199,17 @@ TEST(Endpoint, ItsHostServesAllJobsUntilTheLastHasLeftWhateverItsName) {
       {"HOME", folder}, {"XDG_CONFIG_HOME", ""}, {"FOLDER", folder}};
   Process owner(Join(launch(0, "first"), {kMusterCheck}), home);
   std::list<Process> others;
-  for (int i = 0; i < 2; ++i)
+  for (int i = 0; i < 2; ++i) {
     others.emplace_back(Join(launch(1, "second"), {"sh", "-c", kWorker}), home);
+  }
   for (Process& other : others) other.Await("up ");
   Process peer(Join(launch(1, "first"), {kMusterCheck}), home);
   EXPECT_EQ(peer.Wait(), 0);
   owner.Await("rank 0 of 2");
   owner.Await("stays while other hosts use its coordinator");
-  for (const int rank : {0, 1})
+  for (const int rank : {0, 1}) {
     std::ofstream(StrCat(folder, "/", rank, ".0")) << 0;
+  }
   for (Process& other : others) {
     EXPECT_EQ(other.Wait(), 0);
     EXPECT_THAT(other.output(), Not(HasSubstr("run on")));

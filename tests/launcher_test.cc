@@ -85,26 +85,27 @@ TEST(Run, NoDescendantOutlivesItsWorkerOrAKilledLauncher) {
     const std::array pids = {job.Await("pid "), job.Await("pid ")};
     if (killed) job.Signal(SIGKILL);
     EXPECT_EQ(job.Wait(), killed ? -SIGKILL : 0);
-    for (const std::string& pid : pids)
+    for (const std::string& pid : pids) {
       PollUntil([&] { return !std::filesystem::exists("/proc/" + pid); });
+    }
   }
 }
 
 TEST(Run, TakesTorchrunsFlagsAndVariablesAndSetsItsEnvironment) {
-  Process job(
-      Launch({"--nproc_per_node=9", "--nproc_per_node", "2", "--rdzv_id=id",
-              "--monitor_interval=1", "--rdzv-conf=is_host=1", "env"}),
-      {{"PET_ROLE", "trainer"},
-       {"PET_MAX_RESTARTS", "5"},
-       {"PET_RDZV_ID", "beaten"},
-       {"PET_VIRTUAL_LOCAL_RANK", "1"},
-       {"PET_MODULE", "0"},
-       {"CUDA_VISIBLE_DEVICES", "4,6"}});
+  Process job(Launch({"--nproc_per_node=9", "--log_dir=", "--nproc_per_node",
+                      "2", "--master_addr=", "--rdzv_id=id",
+                      "--monitor_interval=1", "--rdzv-conf=is_host=1", "env"}),
+              {{"PET_ROLE", "trainer"},
+               {"PET_MAX_RESTARTS", "010"},
+               {"PET_RDZV_ID", "beaten"},
+               {"PET_VIRTUAL_LOCAL_RANK", "1"},
+               {"PET_MODULE", "0"},
+               {"CUDA_VISIBLE_DEVICES", "4,6"}});
   EXPECT_EQ(job.Wait(), 0);
   for (const char* line :
        {"RANK=1", "WORLD_SIZE=2", "LOCAL_WORLD_SIZE=2", "GROUP_RANK=0",
         "ROLE_NAME=trainer", "ROLE_RANK=1", "MASTER_ADDR=127.0.0.1",
-        "TORCHELASTIC_RUN_ID=id", "TORCHELASTIC_MAX_RESTARTS=5",
+        "TORCHELASTIC_RUN_ID=id", "TORCHELASTIC_MAX_RESTARTS=10",
         "TORCHELASTIC_USE_AGENT_STORE=True", "OMP_NUM_THREADS=1",
         "CUDA_VISIBLE_DEVICES=6"}) {
     EXPECT_THAT(job.output(), HasSubstr(StrCat("\n", line, "\n")));
@@ -117,10 +118,10 @@ TEST(Run, TakesTorchrunsFlagsAndVariablesAndSetsItsEnvironment) {
 TEST(Run, PassesArgumentsAsTheyAre) {
   Process job(
       Launch({"-n", "1", "printf", "<%s>", "[64,128]", "[]", "", "--nnodes=2",
-              "--", "-h", "status", "++", "${local_rank}"}));
+              "--", "-h", "status", "++", "--role=", "${local_rank}"}));
   EXPECT_EQ(job.Wait(), 0);
   EXPECT_EQ(job.output(),
-            "<[64,128]><[]><><--nnodes=2><--><-h><status><++><0>");
+            "<[64,128]><[]><><--nnodes=2><--><-h><status><++><--role=><0>");
   Process typo(Launch({"--nodes=2", "true"}));
   EXPECT_NE(typo.Wait(), 0);
   EXPECT_THAT(typo.output(), HasSubstr("--nodes=2"));

@@ -105,9 +105,10 @@ TEST(Listener, KeepsTheWritesOfAClientThatHasGoneInOrder) {
   if (Role() == "worker") {
     const std::string large(1 << 20, 'x');
     std::string writes;
-    for (int i = 0; i < 40; ++i)
+    for (int i = 0; i < 40; ++i) {
       writes += StrCat("\x01", Text("large"), Text(large), "\x09", Text("log"),
                        Text(StrCat(i % 10)));
+    }
     Client().Send(StrCat(writes, "\x01", Text("done"), Text("")));
     const Client reader;
     reader.Send(StrCat(WaitFor("done"), "\x03", Text("log")));
@@ -157,8 +158,9 @@ TEST(Listener, RefusesAHostThatIsNotTheJobs) {
     return;
   }
   const auto hosts = Hosts::Create(3);
-  if (hosts == nullptr)
+  if (hosts == nullptr) {
     GTEST_SKIP() << "network namespaces cannot be created here";
+  }
   const Command launch = {kMuster,
                           "run",
                           "--insecure",

@@ -19,8 +19,9 @@ class Torch : public ::testing::Test {
   void SetUp() override {
     if (python_.empty()) GTEST_SKIP() << "MUSTER_PYTORCH is not set";
     hosts_ = Hosts::Create(3);
-    if (hosts_ == nullptr)
+    if (hosts_ == nullptr) {
       GTEST_SKIP() << "network namespaces cannot be created here";
+    }
     daemon_.emplace(Command{"--last-call=50s"}, "0.0.0.0:0", hosts_->On(0));
   }
 
@@ -38,8 +39,9 @@ class Torch : public ::testing::Test {
   }
 
   void RunOnThreeHosts(const Command& flags, const std::string& mode) {
-    for (const int host : {2, 1, 0})
+    for (const int host : {2, 1, 0}) {
       Start(host, Join(flags, {"--nnodes=3", kFeatures, mode, folder_}));
+    }
     for (Process& launcher : launchers_) {
       launcher.Await(" of 3 is done");
       EXPECT_EQ(launcher.Wait(), 0);
@@ -62,8 +64,9 @@ class Torch : public ::testing::Test {
       EXPECT_EQ(launchers[host]->Await("resumed at step "),
                 "6 with 2 ranks after 1 restart");
     }
-    for (const int host : {0, 1, 2})
+    for (const int host : {0, 1, 2}) {
       EXPECT_EQ(launchers[host]->Wait(), host == victim ? -SIGKILL : 0);
+    }
   }
 
   const std::string python_ = wire::GetEnv("MUSTER_PYTORCH");

@@ -51,14 +51,15 @@ absl::Status Explain(const grpc::Status& status, const wire::Endpoint& endpoint,
   if (security && StrContains(text, "certificate verify failed")) {
     return absl::UnauthenticatedError(StrCat(
         who, " has another credential than the one in ", security->source,
-        "; copy the file that `muster serve` named when it started (by default "
-        "~/.config/muster/credential.pem on its host) to this host, or set "
+        "; copy the coordinator's (by default ~/.config/muster/credential.pem "
+        "on its host) to this host, or set "
         "MUSTER_CREDENTIAL to it"));
   }
   if (security && StrContains(text, "wrong version number")) {
     return absl::UnauthenticatedError(
         StrCat(who,
-               " does not speak TLS; if it runs with --insecure, give this end "
+               " does not speak TLS; another program may have the port, or if "
+               "it runs with --insecure, give this end "
                "--insecure or MUSTER_INSECURE=1 too"));
   }
   if (status.error_code() == grpc::StatusCode::UNIMPLEMENTED) {
@@ -72,8 +73,9 @@ absl::Status Explain(const grpc::Status& status, const wire::Endpoint& endpoint,
     return absl::UnavailableError(
         StrCat("name resolution failed for ", wire::Quote(endpoint.host)));
   }
-  if (status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED)
+  if (status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED) {
     return absl::UnavailableError("it does not answer");
+  }
   if (StrContains(text, "Connection refused")) {
     return absl::UnavailableError("connection refused");
   }

@@ -34,8 +34,9 @@ absl::Status CheckMessages(const Job& job, const Positions& positions) {
   for (const auto& [rank, position] : positions) {
     for (const auto& [peer, own] : position.mark.traffic()) {
       auto other = positions.find(peer);
-      if (position.final || other == positions.end() || !other->second.final)
+      if (position.final || other == positions.end() || !other->second.final) {
         continue;
+      }
       const auto& traffic = other->second.mark.traffic();
       auto it = traffic.find(rank);
       const v1::Traffic theirs =
@@ -81,12 +82,14 @@ absl::Status CheckExits(const State& state, const Job& job,
   const auto finished = RanksWhere(positions, std::mem_fn(&Position::final));
   absl::btree_set<int> exited;
   for (const int rank : group.released) {
-    if (!finished.contains(group.world_ranks[rank]))
+    if (!finished.contains(group.world_ranks[rank])) {
       exited.insert(group.world_ranks[rank]);
+    }
   }
   const auto world_rank_of = [&](uint32_t peer) {
-    if (auto it = positions.find(peer); it != positions.end())
+    if (auto it = positions.find(peer); it != positions.end()) {
       return it->second.world_rank;
+    }
     return peer < group.world_ranks.size() ? group.world_ranks[peer] : -1;
   };
   for (const auto& [key, position] : positions) {
@@ -99,11 +102,13 @@ absl::Status CheckExits(const State& state, const Job& job,
     }
     int needed = mark.traffic().empty() ? *exited.begin() : -1;
     for (const auto& [peer, traffic] : mark.traffic()) {
-      if (exited.contains(world_rank_of(peer)))
+      if (exited.contains(world_rank_of(peer))) {
         needed = std::max(needed, world_rank_of(peer));
+      }
     }
-    if (needed >= 0)
+    if (needed >= 0) {
       return Gone(job, needed, ", but is needed in " + mark.call());
+    }
   }
   return absl::OkStatus();
 }
@@ -115,8 +120,9 @@ absl::Status NameWhoIsBehind(const State& state, const Job& job,
       group.positions, reporter,
       [](const auto& entry) { return entry.second.world_rank; });
   // A send or a receive names its peer itself.
-  if (own == group.positions.end() || !own->second.mark.traffic().empty())
+  if (own == group.positions.end() || !own->second.mark.traffic().empty()) {
     return error;
+  }
   if (state.now < own->second.since + state.options.heartbeat) {
     return wire::Annotate("", error,
                           "; too soon for heartbeats to show who is behind");
@@ -149,8 +155,9 @@ const Position& Leader(const Positions& positions) {
 
 absl::Status CheckAbsences(const State& state, const Job& job,
                            const Group& group) {
-  if (group.released.empty() || group.positions.empty())
+  if (group.released.empty() || group.positions.empty()) {
     return absl::OkStatus();
+  }
   MUSTER_RETURN_IF_ERROR(CheckCollectives(job, group.positions));
   MUSTER_RETURN_IF_ERROR(CheckMessages(job, group.positions));
   return CheckExits(state, job, group);

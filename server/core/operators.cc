@@ -27,8 +27,9 @@ absl::StatusOr<std::vector<Job*>> SelectJobs(State& state,
     const bool unused = job.launchers > 0 && job.seats.empty() &&
                         std::ssize(job.members) == job.launchers;
     if (!unused && (name.empty() || each == name ||
-                    each == absl::StrCat(name, wire::kHostsSuffix)))
+                    each == absl::StrCat(name, wire::kHostsSuffix))) {
       jobs.push_back(&job);
+    }
   }
   if (jobs.empty() && !name.empty()) {
     return absl::NotFoundError(

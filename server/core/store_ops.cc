@@ -49,8 +49,9 @@ std::optional<int64_t> ToNumber(const absl::Cord& value) {
   constexpr size_t kLongestNumber = 64;
   int64_t number = 0;
   if (value.size() > kLongestNumber ||
-      !absl::SimpleAtoi(std::string(value), &number))
+      !absl::SimpleAtoi(std::string(value), &number)) {
     return std::nullopt;
+  }
   return number;
 }
 
@@ -61,8 +62,9 @@ bool Counts(const StoreOp& op) {
 // Whether the key is as a get, a wait or a check wants it.
 bool Has(const KeyStore& data, const StoreOp& op, const std::string& key) {
   const KeyStore::Entry* entry = data.Find(key);
-  if (Counts(op))
+  if (Counts(op)) {
     return entry != nullptr && ToNumber(entry->value) >= op.amount();
+  }
   return entry != nullptr || (op.or_queue() && op.kind() != StoreOp::KIND_GET &&
                               data.FindQueue(key) != nullptr);
 }
@@ -348,13 +350,15 @@ void StoreOps::Make(Change& change) {
   if (store_.waits.empty()) return;
   for (const Call watch : watches) events_.push_back(WatchEvent(watch));
   if (change.kind() == Change::KIND_PUSH) {
-    for (const auto kind : {StoreOp::KIND_PUSH, StoreOp::KIND_CHECK})
+    for (const auto kind : {StoreOp::KIND_PUSH, StoreOp::KIND_CHECK}) {
       events_.emplace_back(kind, change.key());
+    }
   } else if (change.kind() == Change::KIND_PUT ||
              change.kind() == Change::KIND_APPEND) {
     for (const auto kind :
-         {StoreOp::KIND_SET, StoreOp::KIND_CHECK, StoreOp::KIND_ADD})
+         {StoreOp::KIND_SET, StoreOp::KIND_CHECK, StoreOp::KIND_ADD}) {
       events_.emplace_back(kind, change.key());
+    }
   }
 }
 
