@@ -42,9 +42,12 @@ bool ToCount(std::string_view text, int& count, int least = 1) {
 absl::StatusOr<std::optional<int>> Number(std::string_view flag,
                                           std::string_view text, int64_t most) {
   int number = 0;
-  if (text.empty()) return std::nullopt;
-  if (absl::SimpleAtoi(text, &number) && number >= 0 && number <= most)
+  if (text.empty()) {
+    return std::nullopt;
+  }
+  if (absl::SimpleAtoi(text, &number) && number >= 0 && number <= most) {
     return number;
+  }
   return Bad(flag, text, StrCat("a number from 0 to ", most));
 }
 
