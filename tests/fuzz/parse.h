@@ -22,8 +22,9 @@ inline int Parse(std::string_view input) {
       buffer += input.substr(at, size);
       std::string_view rest = buffer;
       auto next = parser.Next(rest);
-      for (; next.ok() && next->has_value(); next = parser.Next(rest))
+      for (; next.ok() && next->has_value(); next = parser.Next(rest)) {
         parsed.first.push_back(**next);
+      }
       parsed.second = next.status();
       buffer.erase(0, buffer.size() - rest.size());
     }
