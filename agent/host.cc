@@ -177,7 +177,7 @@ absl::StatusOr<Worker> Host::Join() {
       .log = [this](std::string_view line) { output_.Log(line); },
   };
   const Instant deadline =
-      MonotonicNow() + options_.join_timeout.value_or(absl::Minutes(10));
+      MonotonicNow() + options_.join_timeout.value_or(wire::kJoinTimeout);
   // The coordinator may be that of an earlier run, which is about to stop.
   while (true) {
     absl::StatusOr<Worker> joined = Worker::Join(options);

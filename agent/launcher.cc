@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "agent/embed.h"
 #include "agent/host.h"
 #include "agent/relay.h"
 #include "agent/setting.h"
@@ -32,30 +33,6 @@ struct Way {
   }
 };
 
-// Returns null if the endpoint is another host's, or another launcher's.
-std::unique_ptr<server::Server> Embed(const LaunchOptions& options,
-                                      server::ServerOptions embedded) {
-  const wire::Endpoint& endpoint = *options.endpoint;
-  const bool named_loopback =
-      endpoint.host == "localhost" || internal::IsLoopback(endpoint.host);
-  // A host's own name often resolves to loopback there, which others cannot
-  // use.
-  const bool anywhere =
-      !named_loopback &&
-      internal::IsLoopback(internal::AddressTowards(endpoint));
-  embedded.listen = endpoint;
-  if (!anywhere) {
-    if (auto server = server::Server::Start(embedded); server.ok()) {
-      return *std::move(server);
-    }
-    // Node 0 hosts as under torchrun, even behind an address that is
-    // translated.
-    if (named_loopback || options.host_rank != 0) return nullptr;
-  }
-  embedded.listen.host = "0.0.0.0";
-  return server::Server::Start(embedded).value_or(nullptr);
-}
-
 absl::StatusOr<Way> FindWay(LaunchOptions& options) {
   Way way;
   server::ServerOptions embedded{.core = options.timing};
@@ -71,14 +48,22 @@ absl::StatusOr<Way> FindWay(LaunchOptions& options) {
           options.endpoint ? options.endpoint->ToString() : options.coordinator,
           options.credential, options.insecure));
   if (options.endpoint) {
+    if (address.security && address.security->issued) {
+      return wire::Invalid("the credential in ", address.security->source,
+                           " is for a shared daemon; give --coordinator, or "
+                           "one from `muster credential new`");
+    }
     embedded.security = address.security;
-    way.server = Embed(options, embedded);
+    embedded.listen = *options.endpoint;
+    // Node 0 hosts as under torchrun.
+    way.server = Embed(embedded, /*insist=*/options.host_rank == 0);
     if (way.server != nullptr) {
       options.host_rank = options.host_rank.value_or(0);
     }
   }
   way.remote = address.endpoints[0];
-  MUSTER_ASSIGN_OR_RETURN(way.relay, Relay::Start(std::move(address)));
+  MUSTER_ASSIGN_OR_RETURN(way.relay,
+                          Relay::Start(std::move(address), /*shared=*/true));
   return way;
 }
 

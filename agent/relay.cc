@@ -9,6 +9,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
+#include "agent/parties.h"
+#include "muster/relay/v1/relay.pb.h"
 #include "transport/grpc_carrier.h"
 #include "transport/unix_carrier.h"
 #include "wire/condition.h"
@@ -25,19 +27,17 @@ using v1::ServerFrame;
 // A client is not read while this much waits for it, or for the coordinator.
 constexpr size_t kPauseBytes = 4 * wire::kMiB;
 // How long an arrival at a round waits for the host's others.
-constexpr absl::Duration kHold = absl::Milliseconds(1);
+constexpr absl::Duration kHold = absl::Milliseconds(10);
 // Silence is counted in ticks, so that a pause of this process is none.
 constexpr int kTicksInHeartbeat = 4;
 constexpr int kUnansweredHeartbeats = 4;
 constexpr absl::Duration kFirstDial = absl::Seconds(20);
 
 // One end of a link. `link` is null if there is none.
-template <typename Frame>
 struct End {
   void Flush() {
-    if (writing || outbox.empty()) return;
-    writing = true;
-    link->Write(outbox.TakeFrame());
+    while (!writing && !outbox.empty())
+      writing = !link->Write(outbox.TakeFrame());
   }
   void Read() {
     if (!std::exchange(reading, true)) link->Read();
@@ -45,7 +45,7 @@ struct End {
   bool congested() const { return outbox.bytes() > kPauseBytes; }
 
   transport::Link* link = nullptr;
-  wire::Inbox<Frame> inbox;
+  wire::Inbox inbox;
   wire::Outbox outbox;
   bool writing = true;  // Until the link has opened.
   bool reading = false;
@@ -74,19 +74,21 @@ class Switch final : public Relay {
     dialer_.reset();
   }
 
-  absl::Status Listen() {
-    MUSTER_ASSIGN_OR_RETURN(
-        listener_, transport::ListenUnix(
-                       NewLocalEndpoint(), [this](transport::Link* link) {
-                         return std::make_unique<Client>(*this, link);
-                       }));
+  absl::Status Listen(bool shared) {
+    MUSTER_ASSIGN_OR_RETURN(listener_, transport::ListenUnix(
+                                           NewLocalEndpoint(),
+                                           [this](transport::Link* link) {
+                                             return std::make_unique<Client>(
+                                                 *this, link);
+                                           },
+                                           shared));
     return absl::OkStatus();
   }
 
   wire::Endpoint endpoint() const override { return listener_->endpoint(); }
 
  private:
-  struct Client final : transport::LinkHandler, End<ClientFrame> {
+  struct Client final : transport::LinkHandler, End {
     Client(Switch& owner, transport::Link* opened) : owner(owner) {
       link = opened;
       const std::scoped_lock lock(owner.mutex_);
@@ -123,7 +125,7 @@ class Switch final : public Relay {
       const bool was_congested = owner.up_.congested();
       owner.up_.writing = false;
       owner.up_.Read();
-      if (owner.held_ == 0) owner.up_.Flush();
+      if (owner.hold_until_ == kNever) owner.up_.Flush();
       if (was_congested) owner.ServeAll();
     }
     void OnFrame(absl::Cord frame) override {
@@ -148,8 +150,7 @@ class Switch final : public Relay {
   };
 
   const wire::Endpoint& target() const {
-    return coordinator_
-        .endpoints[failed_dials_ % coordinator_.endpoints.size()];
+    return coordinator_.endpoints[endpoint_ % coordinator_.endpoints.size()];
   }
 
   absl::Duration tick() const {
@@ -161,6 +162,7 @@ class Switch final : public Relay {
   // The clients' backoff paces the dials, but they must not add up.
   void Accept(Client& client) {
     clients_.insert(&client);
+    ++ungreeted_;
     if (up_.link != nullptr) return;
     if (MonotonicNow() < next_dial_) {
       Dismiss(client, farewell_);
@@ -211,7 +213,10 @@ class Switch final : public Relay {
     }
     ServerFrame answer;
     answer.set_pong(frame.ping());
-    if (!std::exchange(client.greeted, true)) *answer.mutable_hello() = hello_;
+    if (!std::exchange(client.greeted, true)) {
+      *answer.mutable_hello() = hello_;
+      --ungreeted_;
+    }
     if (answer.ByteSizeLong() > 0) client.outbox.Push(answer.SerializeAsCord());
     for (const v1::Batch& batch : frame.batches()) Forward(client, batch);
   }
@@ -229,16 +234,14 @@ class Switch final : public Relay {
     }
     Push(batch);
 
-    const bool arrives =
-        !batch.requests().empty() &&
-        std::ranges::all_of(batch.requests(), [](const v1::Request& request) {
-          return request.has_arrive() && !request.has_give_up();
-        });
-    if (!arrives || ++held_ >= expected_) {
+    // Clients that connected together are about to speak too.
+    const bool more_follow =
+        parties_.Sent(batch) || (batch.has_resume() && ungreeted_ > 0);
+    if (!more_follow) {
       Release();
-    } else if (held_ == 1) {
+    } else if (hold_until_ == kNever) {
       hold_until_ = MonotonicNow() + kHold;
-      changed_.NotifyAll();
+      if (hold_until_ < clock_wakes_) changed_.NotifyAll();
     }
   }
 
@@ -250,25 +253,28 @@ class Switch final : public Relay {
   }
 
   void Release() {
-    held_ = 0;
     hold_until_ = kNever;
     up_.Flush();
   }
 
   void Distribute(const absl::Cord& bytes) {
-    ServerFrame frame;
+    relay::v1::ServerFrame frame;
     if (absl::Status error = up_.inbox.Decode(bytes, frame); !error.ok()) {
-      frame = Goodbye(
+      frame.Clear();
+      *frame.mutable_goodbye() = wire::ToProto(
           wire::Annotate("the coordinator broke the protocol: ", error));
       up_.link->Close();
     }
     if (frame.has_hello()) {
       hello_ = frame.hello();
       up_.greeted = true;
+      failed_dials_ = 0;
       next_tick_ = MonotonicNow() + tick();
       changed_.NotifyAll();
     }
-    for (const v1::Reply& reply : frame.replies()) FanOut(reply);
+    away_ = frame.away();
+    for (const relay::v1::Reply& reply : frame.replies()) FanOut(reply);
+    parties_.EndFrame();
     for (Client* client : clients_) {
       if (frame.has_goodbye()) {
         Dismiss(*client, Goodbye(wire::FromProto(frame.goodbye())));
@@ -277,31 +283,26 @@ class Switch final : public Relay {
     }
   }
 
-  void FanOut(const v1::Reply& reply) {
-    const absl::Cord result = reply.result().SerializeAsCord();
+  void FanOut(const relay::v1::Reply& reply) {
     const int count = std::min(reply.members_size(), reply.numbers_size());
-    // Those who shared a verdict are likely to share the next round.
-    if (count > 1 && reply.numbers(0) != 0) expected_ = count;
+
     for (int i = 0; i < count; ++i) {
       auto seat = seats_.find(reply.members(i));
       if (seat == seats_.end() || seat->second.client->closing) continue;
-      v1::Reply head;
-      head.add_members(reply.members(i));
-      head.add_numbers(reply.numbers(i));
-      absl::Cord encoded = head.SerializeAsCord();
-      wire::AppendField(encoded, v1::Reply::kResultFieldNumber, result);
-      absl::Cord message;
-      wire::AppendField(message, ServerFrame::kRepliesFieldNumber, encoded);
-      seat->second.client->outbox.Push(std::move(message));
+      parties_.Answered(reply.members(i), reply.numbers(i));
+      seat->second.client->outbox.Push(wire::EncodeReply(
+          {{reply.members(i), reply.numbers(i)}}, reply.result()));
     }
   }
 
   void Forget(Client& client) {
     clients_.erase(&client);
+    if (!client.greeted) --ungreeted_;
     for (const uint64_t member : client.members) {
       auto seat = seats_.find(member);
       if (seat == seats_.end() || seat->second.client != &client) continue;
       seats_.erase(seat);
+      parties_.Forget(member);
       v1::Batch batch;
       batch.set_member(member);
       batch.mutable_absence()->set_silent_ms(
@@ -316,16 +317,21 @@ class Switch final : public Relay {
     if (absl::IsUnauthenticated(cause)) {
       farewell_ = Goodbye(cause);
     } else {
-      farewell_.set_away(
-          absl::StrCat("the launcher's link to ", target().ToString(), ": ",
-                       up_.closing ? "no answer" : cause.message()));
+      farewell_.set_away(absl::StrCat("the launcher's link to ",
+                                      target().ToString(), ": ",
+                                      up_.closing     ? "no answer"
+                                      : away_.empty() ? cause.message()
+                                                      : away_));
     }
+    away_.clear();
+    if (!up_.greeted || up_.closing) ++endpoint_;
     if (!up_.greeted) {
       next_dial_ = MonotonicNow() +
                    std::min(++failed_dials_ * absl::Milliseconds(10), tick());
     }
     up_ = {};
     seats_.clear();
+    parties_ = {};
     Release();
     for (Client* client : clients_) Dismiss(*client, farewell_);
     ServeAll();
@@ -343,9 +349,11 @@ class Switch final : public Relay {
     }
     if (up_.link == nullptr || up_.closing) return;
     ++up_.silent_ticks;
-    if (hello_.version() == 0
-            ? up_.silent_ticks * tick() > kFirstDial
-            : up_.silent_ticks > kUnansweredHeartbeats * kTicksInHeartbeat) {
+    // Dials that keep failing may be queued behind thousands of others.
+    const int patience = kUnansweredHeartbeats * kTicksInHeartbeat
+                         << std::min(failed_dials_ / 4, 2);
+    if (hello_.version() == 0 ? up_.silent_ticks * tick() > kFirstDial
+                              : up_.silent_ticks > patience) {
       up_.closing = true;
       up_.link->Close();
     } else if (up_.greeted && ++ticks_ % kTicksInHeartbeat == 0) {
@@ -360,15 +368,13 @@ class Switch final : public Relay {
     std::unique_lock lock(mutex_);
     while (!stopping_) {
       const Instant now = MonotonicNow();
-      if (now >= hold_until_) {
-        expected_ = 1;
-        Release();
-      }
+      if (now >= hold_until_) Release();
       if (now >= next_tick_) {
         next_tick_ = now + tick();
         Tick();
       }
-      changed_.WaitUntil(lock, std::min(hold_until_, next_tick_));
+      clock_wakes_ = std::min(hold_until_, next_tick_);
+      changed_.WaitUntil(lock, clock_wakes_);
     }
   }
 
@@ -377,13 +383,16 @@ class Switch final : public Relay {
   Condition changed_;
   std::set<Client*> clients_;
   absl::flat_hash_map<uint64_t, Seat> seats_;
-  End<ServerFrame> up_;
+  End up_;
   v1::ServerHello hello_;
   ServerFrame farewell_;
+  size_t endpoint_ = 0;
   int failed_dials_ = 0;
+  std::string away_;  // Why the daemon is about to close the link.
   Instant next_dial_;
-  int held_ = 0;
-  int expected_ = 1;
+  Parties parties_;
+  int ungreeted_ = 0;
+  Instant clock_wakes_ = kNever;
   Instant hold_until_ = kNever;
   uint64_t ticks_ = 0;
   Instant next_tick_;
@@ -401,9 +410,9 @@ wire::Endpoint NewLocalEndpoint() {
 }
 
 absl::StatusOr<std::unique_ptr<Relay>> Relay::Start(
-    internal::Address coordinator) {
+    internal::Address coordinator, bool shared) {
   auto relay = std::make_unique<Switch>(std::move(coordinator));
-  MUSTER_RETURN_IF_ERROR(relay->Listen());
+  MUSTER_RETURN_IF_ERROR(relay->Listen(shared));
   return relay;
 }
 

@@ -17,9 +17,9 @@ namespace muster::agent {
 // It runs on threads of its own, and dials when its first client does.
 class Relay {
  public:
-  // Fails if it cannot listen.
+  // Fails if it cannot listen. `shared` is as for transport::ListenUnix.
   static absl::StatusOr<std::unique_ptr<Relay>> Start(
-      internal::Address coordinator);
+      internal::Address coordinator, bool shared = false);
 
   // Closes all links, and blocks until that is done.
   virtual ~Relay() = default;

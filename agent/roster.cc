@@ -30,15 +30,25 @@ absl::Status CountProcesses(const Group& world, const LaunchOptions& options,
       options.on_failure == OnFailure::kRestart ? "restart" : "replace",
       " --max-restarts=", options.max_restarts,
       options.local_store ? " --store=local" : ""));
-  MUSTER_ASSIGN_OR_RETURN(const Group::Parts all,
-                          labelled.AllGather(own.SerializeAsString()));
-  for (int rank = 0; rank < world.size(); ++rank) {
-    MUSTER_ASSIGN_OR_RETURN(const auto share,
-                            Decode<roster::v1::Share>(all[rank]));
-    if (rank == world.rank()) roster.first_rank = roster.processes;
-    roster.processes += share.processes();
-    roster.restarts = std::max(roster.restarts, share.restarts());
+  MUSTER_ASSIGN_OR_RETURN(Group::Parts parts,
+                          labelled.Gather(own.SerializeAsString(), 0));
+  roster::v1::Share total;
+  std::vector<int> first_ranks;
+  for (const std::string& part : parts) {
+    MUSTER_ASSIGN_OR_RETURN(const auto share, Decode<roster::v1::Share>(part));
+    first_ranks.push_back(total.processes());
+    total.set_processes(total.processes() + share.processes());
+    total.set_restarts(std::max(total.restarts(), share.restarts()));
   }
+  for (size_t rank = 0; rank < parts.size(); ++rank) {
+    total.set_first_rank(first_ranks[rank]);
+    parts[rank] = total.SerializeAsString();
+  }
+  MUSTER_ASSIGN_OR_RETURN(const std::string answer, world.Scatter(parts, 0));
+  MUSTER_ASSIGN_OR_RETURN(total, Decode<roster::v1::Share>(answer));
+  roster.first_rank = total.first_rank();
+  roster.processes = total.processes();
+  roster.restarts = total.restarts();
   return absl::OkStatus();
 }
 
@@ -60,7 +70,7 @@ absl::Status GatherClients(const Group& world, const LaunchOptions& options,
     MUSTER_ASSIGN_OR_RETURN(const auto clients,
                             Decode<roster::v1::Clients>(all[rank]));
     for (const std::string& address : clients.addresses()) {
-      if (!internal::IsLoopback(address)) {
+      if (!wire::IsLoopback(address)) {
         gate.hosts.emplace(address, clients.name());
       }
     }

@@ -16,6 +16,7 @@
 #include "client/launch.h"
 #include "wire/environment.h"
 #include "wire/error.h"
+#include "wire/limits.h"
 
 namespace muster::agent {
 namespace {
@@ -90,8 +91,9 @@ absl::Status Workers::Start(const Roster& roster) {
   join.set_pid(getpid());
   join.set_slots(options_.processes);
   *join.mutable_config() = Config();
-  MUSTER_RETURN_IF_ERROR(Call(
-      *connection, request, options_.join_timeout.value_or(absl::Minutes(10))));
+  MUSTER_RETURN_IF_ERROR(
+      Call(*connection, request,
+           options_.join_timeout.value_or(wire::kJoinTimeout)));
 
   const std::scoped_lock lock(mutex_);
   connection_ = std::move(connection);

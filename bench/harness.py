@@ -6,10 +6,20 @@ import re
 import statistics
 import subprocess
 import sys
+import tempfile
+import time
+
+
 from collections.abc import Callable, Iterator
 
 MUSTER = "bazel-bin/cli/muster"
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+SERVE = [MUSTER, "serve", "--listen", "127.0.0.1:0"]
+# No TLS and no journal, as the peers have.
+BARE = ["--insecure", "--state=none"]
+PEER = "bench/torch_peer.py"
+# Stands for the server's process id in a command.
+PID = object()
 REPEATS = int(os.environ.get("REPEATS", "3"))
 
 Figures = dict[str, float]
@@ -23,7 +33,7 @@ def parse(output: str) -> Figures:
 def run(*command: object, **variables: str) -> Figures:
     words = [str(word) for word in command]
     done = subprocess.run(
-        words, env=os.environ | variables, capture_output=True, text=True, timeout=600
+        words, env=os.environ | variables, capture_output=True, text=True, timeout=900
     )
     if done.returncode != 0:
         sys.exit(f"{' '.join(words)} failed:\n{done.stderr}")
@@ -50,6 +60,20 @@ def address_of(server: subprocess.Popen[str]) -> str:
     return str(server.stdout.readline().split()[-1])
 
 
+def against(flags: list[str], *command: object, cores: str = "") -> Figures:
+    """Runs a command against a new daemon with those flags."""
+    pinned = ["taskset", "-c", cores] if cores else []
+    with (
+        tempfile.TemporaryDirectory() as state,
+        started(*pinned, *SERVE, *flags, XDG_STATE_HOME=state) as server,
+    ):
+        return run(
+            *(server.pid if word is PID else word for word in command),
+            MUSTER_COORDINATOR=address_of(server),
+            MUSTER_INSECURE=str(int("--insecure" in flags)),
+        )
+
+
 def medians(*measures: Callable[[], Figures]) -> list[Figures]:
     turns = [[measure() for measure in measures] for _ in range(REPEATS)]
     return [
@@ -71,3 +95,14 @@ def header(*names: str) -> None:
     print()
     row(*names)
     print("|---" * len(names) + "|")
+
+
+def print_medians(**calls: Callable[[], object]) -> None:
+    """Prints the median time of each, in microseconds."""
+    for name, call in calls.items():
+        times = []
+        for _ in range(30_000):
+            start = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - start)
+        print(name, statistics.median(times) * 1e6)

@@ -76,9 +76,16 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def lose_a_host(launcher: list[str], fault: signal.Signals, conf: str) -> Figures:
+def lose_a_host(
+    launcher: list[str], fault: signal.Signals, conf: str, backend: str = "c10d"
+) -> Figures:
     port = next(PORTS)
-    command = [*launcher, "--nnodes=3:4", "--max-restarts=3", "--rdzv-backend=c10d"]
+    command = [
+        *launcher,
+        "--nnodes=3:4",
+        "--max-restarts=3",
+        f"--rdzv-backend={backend}",
+    ]
     command += [f"--rdzv-endpoint=localhost:{port}", f"--rdzv-conf={conf}", *WORKER]
     with contextlib.ExitStack() as stack:
         watch = stack.enter_context(contextlib.closing(Watch()))
@@ -111,3 +118,14 @@ def hosts() -> None:
             *(functools.partial(lose_a_host, each, fault, conf) for each in LAUNCHERS)
         )
         row(name, ours["s"], peer["s"], peer["s"] / ours["s"])
+
+
+def plug_in() -> None:
+    ours, peer = medians(
+        *(
+            functools.partial(lose_a_host, TORCHRUN, signal.SIGKILL, "", backend)
+            for backend in ("muster", "c10d")
+        )
+    )
+    header("torchrun, one of four hosts killed", "`muster`", "`c10d`", "Ratio")
+    row("seconds until the rest run again", ours["s"], peer["s"], peer["s"] / ours["s"])

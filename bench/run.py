@@ -1,7 +1,6 @@
 """Times muster beside its peers, turn about, and prints Markdown tables."""
 
 import contextlib
-import functools
 import os
 import pathlib
 import select
@@ -11,11 +10,17 @@ import time
 from collections.abc import Callable
 
 import launchers
+import outages
+import scale
+
 from harness import (
     MUSTER,
+    PEER,
+    SERVE,
     TORCHRUN,
     Figures,
     address_of,
+    against,
     header,
     medians,
     parse,
@@ -26,38 +31,15 @@ from harness import (
 
 CLIENTS = "bazel-bin/bench/clients"
 TRAIN = "bazel-bin/examples/train"
-PEER = "bench/torch_peer.py"
+
 STANDALONE = [*TORCHRUN, "--standalone"]
-SERVE = [MUSTER, "serve", "--listen", "127.0.0.1:0"]
-
-
-def load(command: list[str], mode: str, count: int, **variables: str) -> Figures:
-    with started(*command, **variables) as server:
-        variables["MUSTER_COORDINATOR"] = address_of(server)
-        return run(CLIENTS, mode, server.pid, count, **variables)
-
-
-def rounds() -> None:
-    header(
-        "Clients", "Join, ms", "bare", "Barrier, ms", "bare",
-        "CPU a rank and barrier, µs", "bare", "Ratio",
-    )  # fmt: skip
-    for size in (8, 128, 1024):
-        bare = ["bazel-bin/bench/bare_server", str(size)]
-        ours, floor = medians(
-            functools.partial(load, SERVE, "muster", size),
-            functools.partial(load, bare, "bare", size),
-        )
-        names = ("join_ms", "barrier_ms", "barrier_cpu_us")
-        pairs = [side[name] for name in names for side in (ours, floor)]
-        row(size, *pairs, ours["barrier_cpu_us"] / floor["barrier_cpu_us"])
 
 
 def add() -> None:
     with started(sys.executable, PEER, "serve") as server:
         address = address_of(server)
         ours, peer = medians(
-            lambda: load(SERVE, "add", 500_000),
+            lambda: against([], CLIENTS, "add", 500_000),
             lambda: run(sys.executable, PEER, "add", address),
         )
     header("One client's `add`", "Calls a second", "Against TCPStore")
@@ -70,7 +52,7 @@ def memory() -> None:
     with started(*SERVE) as server:
         address = address_of(server)
         for total, count in ((1000, 1000), (10_000, 9000)):
-            run(CLIENTS, "jobs", server.pid, count, MUSTER_COORDINATOR=address)
+            run(CLIENTS, "jobs", count, MUSTER_COORDINATOR=address)
             time.sleep(6)  # The daemon returns free memory every five seconds.
             pages = pathlib.Path(f"/proc/{server.pid}/statm").read_text().split()[1]
             row(total, int(pages) * os.sysconf("SC_PAGE_SIZE") / 2**20)
@@ -147,20 +129,36 @@ def recovery() -> None:
 
 def main() -> None:
     every: tuple[Callable[[], None], ...] = (
-        rounds,
         add,
         memory,
         collectives,
         table,
         recovery,
     )
-    every += (launchers.start, launchers.hosts)
+    every += (
+        launchers.start,
+        launchers.hosts,
+        launchers.plug_in,
+        outages.pause,
+        outages.writes,
+    )
+    every += (
+        scale.ranks,
+        scale.direct,
+        scale.calls,
+        scale.stock,
+        scale.huge,
+        scale.core,
+        scale.cores,
+        scale.wide,
+    )
     benchmarks = {benchmark.__name__: benchmark for benchmark in every}
     if unknown := set(sys.argv[1:]) - set(benchmarks):
         sys.exit(f"no benchmark {', '.join(unknown)}; use: {' '.join(benchmarks)}")
     with tempfile.TemporaryDirectory() as scratch:
         tempfile.tempdir = scratch
         os.environ["MUSTER_CREDENTIAL"] = f"{scratch}/credential.pem"
+        os.environ["XDG_STATE_HOME"] = scratch
         os.environ["OMP_NUM_THREADS"] = "1"
         run(MUSTER, "credential", "new")
         for name in sys.argv[1:] or benchmarks:

@@ -12,6 +12,7 @@
 #include "wire/clock.h"
 #include "wire/environment.h"
 #include "wire/error.h"
+#include "wire/limits.h"
 
 namespace muster::cli {
 namespace {
@@ -81,8 +82,9 @@ absl::Status Check(Worker& worker, const std::string& backend, bool sweep,
 int Main(int argc, char** argv) {
   CLI::App app("Joins a job, builds a communicator and verifies an all-reduce.",
                "muster-check");
+  Describe(app, "muster run --nproc-per-node 8 muster-check --backend nccl");
   JoinOptions options;
-  absl::Duration timeout = absl::Minutes(10);
+  absl::Duration timeout = wire::kJoinTimeout;
   std::string backend;
   bool sweep = false;
   app.add_option(

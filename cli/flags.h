@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "wire/text.h"
+#include "wire/version.h"
 
 namespace muster::cli {
 
@@ -46,6 +47,14 @@ inline void AddSecurity(CLI::App& app, std::string& credential,
 inline void AddCoordinator(CLI::App& app, std::string& coordinator) {
   app.add_option("--coordinator", coordinator, "Else MUSTER_COORDINATOR")
       ->type_name("HOST:PORT");
+}
+
+// Gives the command an example in its help, and --version.
+inline CLI::App& Describe(CLI::App& app, const std::string& example) {
+  app.set_version_flag("--version", absl::StrCat("muster ", wire::kVersion));
+  app.footer(absl::StrCat("Example:\n  ", example));
+  app.get_formatter()->enable_footer_formatting(false);
+  return app;
 }
 
 // Reports an error, and returns the exit status.

@@ -1,6 +1,14 @@
 #include "client/call.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+
 #include "muster/errors.h"
+#include "muster/interrupt.h"
 
 namespace muster {
 
@@ -13,6 +21,13 @@ namespace {
 
 thread_local Corked* innermost = nullptr;
 
+// std::atomic's own wait has no deadline.
+int64_t Futex(std::atomic<int>& word, int operation, int value,
+              const timespec* deadline = nullptr) {
+  return syscall(SYS_futex, &word, operation, value, deadline, nullptr,
+                 FUTEX_BITSET_MATCH_ANY);
+}
+
 }  // namespace
 
 void Call::Finish() {
@@ -21,19 +36,46 @@ void Call::Finish() {
     const std::scoped_lock lock(mutex_);
     done_ = 1;
     callbacks.swap(callbacks_);
+    if (helper_ != nullptr) std::exchange(helper_, nullptr)->Nudge();
   }
-  done_.notify_all();
+  if (awaited_) Futex(done_, FUTEX_WAKE_PRIVATE, INT_MAX);
   for (auto& callback : callbacks) {
     member_->callbacks().Post(std::move(callback));
   }
 }
 
-absl::Status Wait(Call& call) {
-  if (call.done_ != 0) return absl::OkStatus();
-  MUSTER_RETURN_IF_ERROR(call.member_->connection().CheckProcess());
+bool WaitFor(Call& call, absl::Duration timeout) {
+  if (call.done_ != 0 || !call.member_->connection().CheckProcess().ok())
+    return true;
   Corked::Release();
-  call.done_.wait(0);
-  return absl::OkStatus();
+  if (timeout <= absl::ZeroDuration()) return call.done_ != 0;
+  const Instant until = timeout == kNever ? kNever : MonotonicNow() + timeout;
+  if (const auto helper = call.member_->connection().helper()) {
+    std::unique_lock lock(call.mutex_);
+    if (call.done_ != 0) return true;
+    call.helper_ = helper;
+    lock.unlock();
+    helper->HelpUntil(call.done_, until);
+    if (call.done_ != 0) return true;
+  }
+  const timespec deadline = absl::ToTimespec(until);
+  call.awaited_ = true;
+  while (call.done_ == 0) {
+    if (Futex(call.done_, FUTEX_WAIT_BITSET_PRIVATE, 0,
+              timeout == kNever ? nullptr : &deadline) != 0 &&
+        errno == ETIMEDOUT) {
+      return false;
+    }
+  }
+  return true;
+}
+
+absl::Status Wait(Call& call) {
+  while (!WaitFor(call, Interruptible::LongestSleep())) {
+    if (Interruptible::Fires()) Cancel(call);
+  }
+  return call.done_ != 0 ? absl::OkStatus()
+                         : call.member_->connection().CheckProcess();
 }
 
 bool IsDone(Call& call) { return call.done_ != 0; }

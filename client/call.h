@@ -26,6 +26,7 @@ class Call {
 
  private:
   friend absl::Status Wait(Call& call);
+  friend bool WaitFor(Call& call, absl::Duration timeout);
   friend bool IsDone(Call& call);
   friend void Cancel(Call& call);
   friend void OnDone(Call& call, std::function<void()> callback);
@@ -33,8 +34,10 @@ class Call {
   const std::shared_ptr<Member> member_;
   uint64_t number_ = 0;
   std::atomic<int> done_ = 0;
+  std::atomic<bool> awaited_ = false;
   std::mutex mutex_;
   std::vector<std::function<void()>> callbacks_;
+  std::shared_ptr<transport::Helper> helper_;  // That a waiter has used.
 };
 
 // Sends `request`, unless `refusal` is an error, which is then the result.

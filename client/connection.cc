@@ -73,7 +73,6 @@ class Connection::Handler final : public transport::LinkHandler {
     });
   }
   void OnFrame(absl::Cord frame) override {
-    answered_ = true;
     owner_.Update([&] {
       owner_.session_.Receive(frame, MonotonicNow());
       owner_.link_->Read();
@@ -81,7 +80,7 @@ class Connection::Handler final : public transport::LinkHandler {
   }
   void OnClosed(const absl::Status& cause) override {
     owner_.Update([&] {
-      if (!answered_) ++owner_.endpoint_;
+      if (!owner_.session_.is_up()) ++owner_.endpoint_;
       owner_.link_ = nullptr;
       owner_.writable_ = false;
       owner_.session_.Closed(cause, MonotonicNow());
@@ -91,7 +90,6 @@ class Connection::Handler final : public transport::LinkHandler {
  private:
   Connection& owner_;
   bool open_ = false;
-  bool answered_ = false;
 };
 
 Connection::Connection(Address address, Hooks hooks)
@@ -111,10 +109,10 @@ absl::Status Connection::CheckProcess() const {
 }
 
 void Connection::Settle(std::unique_lock<std::mutex>& lock) {
-  if (writable_) {
+  while (writable_) {
     absl::Cord frame = session_.TakeFrame();
-    writable_ = frame.empty();
-    if (!writable_) link_->Write(std::move(frame));
+    if (frame.empty()) break;
+    writable_ = link_->Write(std::move(frame));
   }
   if (session_.NextAdvance() < clock_wakes_) wake_clock_.NotifyAll();
   if (session_.unflushed() == 0) flushed_.NotifyAll();
@@ -209,6 +207,11 @@ void Connection::Stop() {
     if (clock_.joinable()) clock_.join();
     dialer_.reset();
   });
+}
+
+std::shared_ptr<transport::Helper> Connection::helper() {
+  const std::scoped_lock lock(mutex_);
+  return session_.is_up() && link_ != nullptr ? link_->helper() : nullptr;
 }
 
 v1::ServerHello Connection::hello() {

@@ -61,6 +61,9 @@ class Connection {
   // Fails all requests, closes the link and ends the threads.
   void Stop();
 
+  // For a thread that waits for a result. May be null.
+  std::shared_ptr<transport::Helper> helper();
+
   // The coordinator's timing, once it has been reached.
   v1::ServerHello hello();
 
@@ -85,7 +88,7 @@ class Connection {
   transport::Link* link_ = nullptr;
   bool writable_ = false;
   bool stopping_ = false;
-  size_t endpoint_ = 0;  // Moves on only from one that has not answered.
+  size_t endpoint_ = 0;  // Moves on only from one that does not answer.
   uint64_t reports_ = 0;
   Instant clock_wakes_ = kNever;
   std::once_flag stopped_;

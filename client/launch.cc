@@ -200,6 +200,15 @@ absl::StatusOr<Launch> ResolveLaunch(const JoinOptions& options,
         "MUSTER_COORDINATOR=THAT_HOST:29450 for every worker");
   }
   MUSTER_RETURN_IF_ERROR(CopyOptions(options, launch.join));
+  launch.join.mutable_admit()->Assign(options.admit.begin(),
+                                      options.admit.end());
+  if (options.admit.empty()) {
+    const std::string users = env("MUSTER_ADMIT");
+    for (const std::string_view user :
+         absl::StrSplit(users, ',', absl::SkipWhitespace())) {
+      launch.join.add_admit(absl::StripAsciiWhitespace(user));
+    }
+  }
   const Source* source = FindSource(env);
   if (source != nullptr) {
     MUSTER_ASSIGN_OR_RETURN(const auto hint,

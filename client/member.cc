@@ -1,7 +1,6 @@
 #include "client/member.h"
 
 #include "absl/strings/str_cat.h"
-#include "absl/synchronization/notification.h"
 #include "client/call.h"
 #include "client/group_state.h"
 #include "wire/error.h"
@@ -10,8 +9,6 @@
 
 namespace muster::internal {
 namespace {
-
-constexpr absl::Duration kJoinTimeout = absl::Minutes(10);
 
 Placement ToPlacement(const v1::Welcome& welcome) {
   Placement placement{
@@ -47,19 +44,19 @@ void Member::Log(std::string_view line) const {
 
 absl::Status Member::Enter(v1::Request request, Timeout timeout) {
   if (!timeout) timeout = options_.timeout;
-  absl::Notification answered;
-  absl::Status status;
   standing_by_ = false;
-  const uint64_t number =
-      connection_.Submit(std::move(request), timeout.value_or(kJoinTimeout),
-                         [&](v1::Result& result) {
-                           status = wire::FromProto(result.error());
-                           if (status.ok()) OnWelcome(result.welcome());
-                           answered.Notify();
-                         });
+  const auto call = std::make_shared<Call>(shared_from_this());
+  absl::Status status;
+  const uint64_t number = connection_.Submit(
+      std::move(request), timeout.value_or(wire::kJoinTimeout),
+      [&, call](v1::Result& result) {
+        status = wire::FromProto(result.error());
+        if (status.ok()) OnWelcome(result.welcome());
+        call->Finish();
+      });
+  call->set_number(number);
   renewable_ = timeout ? 0 : number;
-  Corked::Release();
-  answered.WaitForNotification();
+  MUSTER_RETURN_IF_ERROR(Wait(*call));
   return status;
 }
 

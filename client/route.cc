@@ -18,6 +18,7 @@ namespace muster::internal {
 namespace {
 
 using absl::StrCat;
+using wire::IsLoopback;
 
 std::string ToText(const sockaddr* address) {
   std::array<char, NI_MAXHOST> text{};
@@ -27,10 +28,6 @@ std::string ToText(const sockaddr* address) {
 }
 
 }  // namespace
-
-bool IsLoopback(const std::string& address) {
-  return address.starts_with("127.") || address == "::1";
-}
 
 std::string AddressTowards(const wire::Endpoint& endpoint) {
   const addrinfo hints{.ai_socktype = SOCK_DGRAM};
@@ -60,13 +57,16 @@ absl::StatusOr<std::string> ChooseAddress(const Group& group, std::string own,
                                           absl::Duration timeout) {
   if (own.empty()) own = "127.0.0.1";
   MUSTER_ASSIGN_OR_RETURN(const Group::Parts all,
-                          group.AllGather(own, timeout));
-  const auto remote = std::ranges::find_if_not(all, IsLoopback);
-  if (!IsLoopback(own) || remote == all.end()) return own;
-  own = AddressTowards({*remote, wire::kDefaultPort});
+                          group.Gather(own, 0, timeout));
+  const auto first = std::ranges::find_if_not(all, IsLoopback);
+  MUSTER_ASSIGN_OR_RETURN(
+      const std::string remote,
+      group.Broadcast(first == all.end() ? "" : *first, 0, timeout));
+  if (!IsLoopback(own) || remote.empty()) return own;
+  own = AddressTowards({remote, wire::kDefaultPort});
   if (!own.empty()) return own;
   return absl::FailedPreconditionError(
-      StrCat("this host has no route to its peer ", *remote,
+      StrCat("this host has no route to its peer ", remote,
              "; give --local-addr or GLOO_SOCKET_IFNAME one of: ",
              DescribeInterfaces()));
 }

@@ -11,9 +11,6 @@
 
 namespace muster::internal {
 
-// Of a numeric address.
-bool IsLoopback(const std::string& address);
-
 // The source address of the route to `endpoint`, or "". Blocks to resolve its
 // name, but sends it nothing.
 std::string AddressTowards(const wire::Endpoint& endpoint);

@@ -390,6 +390,7 @@ void Session::Receive(const absl::Cord& bytes, Instant now) {
 void Session::Deliver(uint64_t number, v1::Result result) {
   if (auto it = pending_.find(number); it != pending_.end()) {
     if (result.has_welcome()) instance_ = result.welcome().instance();
+    if (it->second.request.has_effect) answered_ = number;
     Finish(it, std::move(result));
   } else if (result.notice().has_out()) {
     Finish(wire::FromProto(result.notice().out()), /*out=*/true);
@@ -408,6 +409,7 @@ absl::Cord Session::BatchHead(bool with_news) {
   if (must_greet_) {
     v1::Resume& resume = *batch.mutable_resume();
     resume.set_attempt(attempt_);
+    resume.set_answered(answered_);
     auto it = pending_.begin();
     for (; it != pending_.end() && resume.open().size() < int{kWindow}; ++it) {
       resume.add_open(it->first);

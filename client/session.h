@@ -83,6 +83,8 @@ class Session {
 
   // OK until the session has ended.
   const absl::Status& ended() const { return ended_; }
+  // Whether the link has been greeted, and has not fallen silent since.
+  bool is_up() const { return state_ == LinkState::kUp; }
   size_t unflushed() const { return unflushed_; }
   const v1::ServerHello& hello() const { return hello_; }
 
@@ -127,6 +129,7 @@ class Session {
   const std::string address_;
   std::minstd_rand jitter_;
   uint64_t instance_ = 0;
+  uint64_t answered_ = 0;
   absl::Status ended_;
   std::vector<Event> events_;
 
@@ -148,8 +151,8 @@ class Session {
   int failed_dials_ = 0;
   int rebuffs_ = 0;
   std::string last_error_;
-  bool told_why_ = false;  // By a relay, which is about to close the link.
-  wire::Inbox<v1::ServerFrame> inbox_;
+  bool told_why_ = false;  // By a peer that is about to close the link.
+  wire::Inbox inbox_;
   wire::Outbox outbox_;
   bool must_greet_ = false;
   bool must_send_ = false;

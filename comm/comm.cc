@@ -5,6 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "muster/interrupt.h"
 #include "wire/environment.h"
 #include "wire/error.h"
 #include "wire/text.h"
@@ -128,10 +129,19 @@ absl::Status Comm::Changed(const Task& task) const {
 absl::Status Comm::Wait(Task& task, Timeout timeout) {
   if (task.done) return task.status;
   MUSTER_RETURN_IF_ERROR(CheckProcess());
-  Await(task, std::min(task.start + setup_.timeout,
-                       MonotonicNow() + timeout.value_or(kNever)));
+  const Instant deadline = std::min(task.start + setup_.timeout,
+                                    MonotonicNow() + timeout.value_or(kNever));
+  bool interrupted = false;
+  do {
+    Await(task,
+          std::min(deadline, MonotonicNow() + Interruptible::LongestSleep()));
+    interrupted = !task.done && Interruptible::Fires();
+  } while (!task.done && !interrupted && MonotonicNow() < deadline);
   if (!task.done) {
-    Fail(TimedOut(task, MonotonicNow() - task.start)).IgnoreError();
+    Fail(interrupted
+             ? absl::CancelledError("a wait for a collective was interrupted")
+             : TimedOut(task, MonotonicNow() - task.start))
+        .IgnoreError();
     while (!task.done) Await(task, kNever);
   }
   return task.status;

@@ -1,205 +1,132 @@
 #include "server/server.h"
 
-#include <mutex>
+#include <algorithm>
 #include <thread>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/random/random.h"
+#include "absl/strings/match.h"
+#include "server/shell.h"
 #include "transport/grpc_carrier.h"
+#include "transport/local_operations.h"
 #include "transport/unix_carrier.h"
-#include "wire/condition.h"
 #include "wire/error.h"
+#include "wire/limits.h"
+#include "wire/text.h"
 
 namespace muster::server {
 namespace {
 
-using core::Coordinator;
-using Input = Coordinator::Input;
-using LinkId = Coordinator::LinkId;
-
-// How long a link that is closing may take over its last frames.
-constexpr absl::Duration kLastWords = absl::Milliseconds(500);
-
-core::Options CoreOptions(const ServerOptions& options) {
-  core::Options core = options.core;
-  core.journaled = options.journal != nullptr;
-  core.seed = absl::Uniform<uint64_t>(absl::BitGen());
-  return core;
-}
-
-class Shell final : public Server, public transport::Operations {
+class Daemon final : public Server {
  public:
-  explicit Shell(ServerOptions options)
-      : options_(std::move(options)),
-        core_(CoreOptions(options_), options_.journal != nullptr
-                                         ? options_.journal->records()
-                                         : Coordinator::Records()) {}
+  explicit Daemon(ServerOptions options) : options_(std::move(options)) {}
 
-  ~Shell() override {
-    Event([this] {
-      stopping_ = true;
-      core_.Stop(absl::UnavailableError(
-          options_.core.embedded
-              ? "the coordinator inside `muster run` has stopped"
-              : "the coordinator was stopped, and keeps no state"));
-    });
-    {
-      std::unique_lock lock(mutex_);
-      changed_.WaitUntil(lock, MonotonicNow() + kLastWords,
-                         [this] { return peers_.empty(); });
-    }
-    changed_.NotifyAll();
-    clock_.join();
+  ~Daemon() override {
+    shell_.Stop();
+    if (keeper_.joinable()) keeper_.join();
+    desk_.reset();
     listener_.reset();
   }
 
-  absl::Status Listen() {
-    auto accept = [this](transport::Link* link) {
-      return std::make_unique<Peer>(*this, link);
-    };
-    MUSTER_ASSIGN_OR_RETURN(
-        listener_,
-        options_.listen.is_unix()
-            ? transport::ListenUnix(options_.listen, accept)
-            : transport::ListenGrpc(options_.listen, options_.security, accept,
-                                    *this));
+  absl::Status Start() {
+    if (!options_.storage) shell_.Lead({});
+    MUSTER_RETURN_IF_ERROR(Listen());
+    // Operators' commands try the default address anyway.
+    if (options_.core.embedded && endpoint().port != wire::kDefaultPort) {
+      MUSTER_ASSIGN_OR_RETURN(desk_,
+                              transport::ListenForLocalOperators(
+                                  std::bind_front(&Daemon::Operate, this)));
+    }
+    if (!options_.storage) return absl::OkStatus();
+    MUSTER_ASSIGN_OR_RETURN(storage_, options_.storage(endpoint()));
+    if (storage_->contested()) shell_.Contest();
+    keeper_ = std::thread([this] {
+      const absl::Status end = KeepJournal(*storage_, shell_);
+      if (!end.ok() && options_.on_failure) options_.on_failure(end);
+      shell_.StandBy("it is stopping");
+    });
+    shell_.AwaitStanding();
     return absl::OkStatus();
   }
 
   wire::Endpoint endpoint() const override { return listener_->endpoint(); }
+  bool HasRanks() override { return shell_.HasRanks(); }
+  Vitals vitals() override { return shell_.vitals(); }
 
-  bool HasRanks() override {
-    const std::scoped_lock lock(mutex_);
-    return core_.HasRanks();
+  absl::StatusOr<v1::OperatorResponse> Operate(
+      const v1::OperatorRequest& request) override {
+    return shell_.Operate({}, request);
   }
 
-  absl::StatusOr<v1::StatusResponse> Status(
-      const v1::StatusRequest& request) override {
-    absl::StatusOr<v1::StatusResponse> response;
-    Event([&] { response = core_.Status(request); });
-    return response;
-  }
-
-  absl::StatusOr<v1::DrainResponse> Drain(
-      const v1::DrainRequest& request) override {
-    absl::StatusOr<v1::DrainResponse> response;
-    Event([&] { response = core_.Drain(request); });
-    return response;
+  absl::Status Renew(const transport::Credential& credential) override {
+    if (port_ == nullptr || !options_.security ||
+        credential.issued != options_.security->issued ||
+        credential.is_authority ||
+        (!credential.issued && credential.name != options_.security->name)) {
+      return wire::Invalid("a credential of another kind needs a restart");
+    }
+    return port_->Renew(credential);
   }
 
  private:
-  // One link's outstanding operations. Guarded by the shell's mutex.
-  class Peer final : public transport::LinkHandler {
-   public:
-    Peer(Shell& shell, transport::Link* link) : shell_(shell), link_(link) {
-      shell_.Event([this] {
-        id_ = shell_.core_.Open();
-        shell_.peers_[id_] = this;
-        if (shell_.stopping_) link_->Close();
-      });
+  absl::Status Listen() {
+    const auto accept = [this](transport::Link* link) {
+      return shell_.Accept(link, CallerOf(link->PeerName()));
+    };
+    if (options_.listen.is_unix()) {
+      MUSTER_ASSIGN_OR_RETURN(listener_,
+                              transport::ListenUnix(options_.listen, accept,
+                                                    options_.core.embedded));
+      return absl::OkStatus();
     }
-
-    void OnWritable() override {
-      const std::scoped_lock lock(shell_.mutex_);
-      writing_ = false;
-      Serve();
-    }
-    void OnFrame(absl::Cord frame) override {
-      shell_.Event([&] {
-        awaiting_input_ = false;
-        // A stopping core must not act on what it can no longer answer.
-        if (!shell_.stopping_) shell_.core_.Receive(id_, frame);
-      });
-    }
-    void OnTurn() override {
-      shell_.Event([this] {
-        awaiting_input_ = false;
-        shell_.core_.Work(id_);
-      });
-    }
-    void OnClosed(const absl::Status&) override {
-      shell_.Event([this] {
-        shell_.peers_.erase(id_);
-        shell_.close_by_.erase(id_);
-        shell_.core_.Close(id_);
-        if (shell_.stopping_) shell_.changed_.NotifyAll();
-      });
-    }
-
-    // Starts whatever the core wants of the link and the link can take.
-    void Serve() {
-      if (!writing_) {
-        absl::Cord frame = shell_.core_.TakeFrame(id_);
-        writing_ = !frame.empty();
-        if (writing_) link_->Write(std::move(frame));
-      }
-      const Input input = shell_.core_.InputOf(id_);
-      if (input == Input::kClose) {
-        if (!writing_) link_->Close();
-        shell_.close_by_.emplace(id_, MonotonicNow() + kLastWords);
-      } else if (input != Input::kPaused &&
-                 !std::exchange(awaiting_input_, true)) {
-        input == Input::kRead ? link_->Read() : link_->Yield();
-      }
-    }
-
-    void Close() { link_->Close(); }
-
-   private:
-    Shell& shell_;
-    transport::Link* link_;
-    LinkId id_ = 0;
-    bool writing_ = true;  // Until the link has opened.
-    bool awaiting_input_ = false;
-  };
-
-  void Event(const auto& happen) {
-    const std::scoped_lock lock(mutex_);
-    core_.Advance(MonotonicNow());
-    happen();
-    Publish();
+    const auto operate = [this](const std::string& peer,
+                                const v1::OperatorRequest& request)
+        -> absl::StatusOr<v1::OperatorResponse> {
+      MUSTER_ASSIGN_OR_RETURN(const core::Caller caller, CallerOf(peer));
+      return shell_.Operate(caller, request);
+    };
+    MUSTER_ASSIGN_OR_RETURN(
+        auto port, transport::ListenGrpc(options_.listen, options_.security,
+                                         accept, operate));
+    port_ = port.get();
+    listener_ = std::move(port);
+    return absl::OkStatus();
   }
 
-  // Commits, and only then tells.
-  void Publish() {
-    if (options_.journal != nullptr) options_.journal->Commit(core_);
-    for (const LinkId id : core_.TakeChangedLinks()) peers_.at(id)->Serve();
-    for (const std::string& line : core_.TakeLog()) {
-      if (options_.log) options_.log(line);
+  // `name` is from a certificate that TLS has verified.
+  absl::StatusOr<core::Caller> CallerOf(const std::string& name) const {
+    if (options_.listen.is_unix() || !options_.security) return core::Caller();
+    const transport::Credential& own = *options_.security;
+    if (!own.issued) {
+      if (name == own.name) return core::Caller();
+      return absl::UnauthenticatedError(
+          "the daemon's own credential is self-signed, so it takes no other");
     }
-  }
-
-  void RunClock() {
-    std::unique_lock lock(mutex_);
-    while (!stopping_) {
-      const Instant now = MonotonicNow();
-      core_.Advance(now);
-      Publish();
-      for (const auto& [id, deadline] : close_by_) {
-        if (deadline < now) peers_.at(id)->Close();
-      }
-      changed_.WaitUntil(lock, core_.NextAdvance());
+    if (!wire::CheckName("", name).ok() || absl::StrContains(name, '/')) {
+      return absl::UnauthenticatedError(absl::StrCat(
+          "the common name in the credential, ", wire::Quote(name),
+          ", cannot be a user's: it must be printable, with no slash"));
     }
+    return core::Caller{
+        name,
+        name == own.name || std::ranges::count(options_.operators, name) > 0};
   }
 
   const ServerOptions options_;
-  std::mutex mutex_;
-  Condition changed_;
-  Coordinator core_;
-  absl::flat_hash_map<LinkId, Peer*> peers_;
-  absl::flat_hash_map<LinkId, Instant> close_by_;
-  bool stopping_ = false;
+  Shell shell_{options_};
+  std::unique_ptr<Storage> storage_;
   std::unique_ptr<transport::Listener> listener_;
-  std::thread clock_{[this] { RunClock(); }};
+  transport::GrpcListener* port_ =
+      nullptr;  // The same, unless on a Unix socket.
+  std::unique_ptr<transport::Listener> desk_;
+  std::thread keeper_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
-  auto shell = std::make_unique<Shell>(std::move(options));
-  MUSTER_RETURN_IF_ERROR(shell->Listen());
-  return shell;
+  auto daemon = std::make_unique<Daemon>(std::move(options));
+  MUSTER_RETURN_IF_ERROR(daemon->Start());
+  return daemon;
 }
 
 }  // namespace muster::server

@@ -1,10 +1,10 @@
 #include "tcpstore/listener.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <chrono>
-#include <mutex>
 #include <set>
-#include <thread>
 #include <utility>
 
 #include "absl/random/random.h"
@@ -16,6 +16,7 @@
 #include "asio/write.hpp"
 #include "client/group_state.h"
 #include "tcpstore/translator.h"
+#include "transport/loop.h"
 #include "wire/error.h"
 #include "wire/limits.h"
 
@@ -34,13 +35,10 @@ constexpr size_t kMostClients = 30'000;
 
 class Client;
 
-// What the listener's thread works with. Results that come after the listener
-// has gone find `io` null.
+// What the loop's thread works with.
 struct Shared {
   Group group;
   Listener::Log log;
-  std::mutex mutex;
-  asio::io_context* io = nullptr;
   std::set<std::shared_ptr<Client>> clients;
 };
 
@@ -75,6 +73,8 @@ class Client final : public Translator::Port,
     Write();
   }
 
+  void Drop() { Close(absl::OkStatus()); }
+
  private:
   internal::Connection& connection() {
     return shared_->group.state().member()->connection();
@@ -89,12 +89,10 @@ class Client final : public Translator::Port,
     *request.mutable_store() = std::move(op);
     return connection().Submit(
         std::move(request), kNever,
-        [shared = shared_, weak = weak_from_this(), bytes,
+        [loop = socket_.get_executor(), weak = weak_from_this(), bytes,
          done = std::move(done)](v1::Result& result) mutable {
-          const std::scoped_lock lock(shared->mutex);
-          if (shared->io == nullptr) return;
-          asio::post(*shared->io, [weak, bytes, done = std::move(done),
-                                   result = std::move(result)]() mutable {
+          asio::post(loop, [weak, bytes, done = std::move(done),
+                            result = std::move(result)]() mutable {
             if (const auto self = weak.lock()) {
               self->Finish(bytes, done, result);
             }
@@ -103,6 +101,7 @@ class Client final : public Translator::Port,
   }
 
   void Finish(size_t bytes, const Translator::Done& done, v1::Result& result) {
+    if (closed_) return;
     under_way_ -= bytes;
     const absl::Status error = wire::FromProto(result.error());
     if (error.ok()) {
@@ -175,22 +174,18 @@ asio::error_code Bind(tcp::acceptor& acceptor, const tcp::endpoint& where) {
   return error;
 }
 
-class TcpListener final : public Listener {
+// Its handlers keep it alive.
+class Door : public std::enable_shared_from_this<Door> {
  public:
-  TcpListener(Group group, Gate gate, Log log)
+  Door(Group group, Gate gate, Listener::Log log)
       : shared_(std::make_shared<Shared>(std::move(group), std::move(log))),
-        gate_(std::move(gate)) {
-    shared_->io = &io_;
-  }
+        gate_(std::move(gate)) {}
 
-  ~TcpListener() override {
-    io_.stop();
-    if (thread_.joinable()) thread_.join();
-    {
-      const std::scoped_lock lock(shared_->mutex);
-      shared_->io = nullptr;
-    }
-    shared_->clients.clear();
+  // On the loop.
+  void Shut() {
+    acceptor_ = tcp::acceptor(io_);
+    while (!shared_->clients.empty())
+      std::shared_ptr(*shared_->clients.begin())->Drop();
   }
 
   absl::Status Listen(const wire::Endpoint& endpoint) {
@@ -217,19 +212,20 @@ class TcpListener final : public Listener {
                                                  error.message()));
     }
     port_ = acceptor_.local_endpoint().port();
-    Accept();
-    thread_ = std::thread([this] { io_.run(); });
+    asio::post(io_, [self = shared_from_this()] { self->Accept(); });
     return absl::OkStatus();
   }
 
-  int port() const override { return port_; }
+  int port() const { return port_; }
 
  private:
   void Accept() {
-    acceptor_.async_accept([this](asio::error_code e, tcp::socket socket) {
+    acceptor_.async_accept([this, self = shared_from_this()](
+                               asio::error_code e, tcp::socket socket) {
+      if (!acceptor_.is_open()) return;
       if (e) {  // Out of descriptors, most likely.
         retry_.expires_after(std::chrono::milliseconds(100));
-        retry_.async_wait([this](asio::error_code) { Accept(); });
+        retry_.async_wait([self](asio::error_code) { self->Accept(); });
         return;
       }
       Accept();
@@ -258,22 +254,36 @@ class TcpListener final : public Listener {
 
   const std::shared_ptr<Shared> shared_;
   const Gate gate_;
-  asio::io_context io_{1};
+  asio::io_context& io_ = transport::Loop::Shared()->io();
   tcp::acceptor acceptor_{io_};
   asio::steady_timer retry_{io_};
   absl::Status refusal_;
   int port_ = 0;
-  std::thread thread_;
+};
+
+class TcpListener final : public Listener {
+ public:
+  explicit TcpListener(std::shared_ptr<Door> door) : door_(std::move(door)) {}
+  ~TcpListener() override {
+    if (getpid() == pid_)
+      transport::Loop::Shared()->Run([this] { door_->Shut(); });
+  }
+
+  int port() const override { return door_->port(); }
+
+ private:
+  const std::shared_ptr<Door> door_;
+  const pid_t pid_ = getpid();  // A forked child has no loop.
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(
     const wire::Endpoint& endpoint, Group group, Gate gate, Log log) {
-  auto listener = std::make_unique<TcpListener>(
-      std::move(group), std::move(gate), std::move(log));
-  MUSTER_RETURN_IF_ERROR(listener->Listen(endpoint));
-  return listener;
+  auto door =
+      std::make_shared<Door>(std::move(group), std::move(gate), std::move(log));
+  MUSTER_RETURN_IF_ERROR(door->Listen(endpoint));
+  return std::make_unique<TcpListener>(std::move(door));
 }
 
 }  // namespace muster::tcpstore

@@ -45,6 +45,13 @@ void Translator::Handle(Request request) {
   const auto make = [&](StoreOp::Kind kind) {
     return Make(kind, std::move(request));
   };
+  // A stock client's get is a wait and then a get, so the wait brings the
+  // value.
+  if (const auto peeked = std::exchange(peeked_, std::nullopt);
+      peeked && request.op == Op::kGet && request.keys[0] == peeked->key) {
+    Answer(Text(peeked->value));
+    return;
+  }
   switch (request.op) {
     case Op::kValidate:
       break;
@@ -127,11 +134,16 @@ void Translator::Ask(StoreOp op, Encode encode) {
 void Translator::Wait(StoreOp op) {
   busy_ = true;
   op.set_waiter(waiter_);
-  waiting_ = port_.Submit(std::move(op), [this, wait = ++waits_](v1::Result&) {
-    if (wait == waits_ && std::exchange(waiting_, 0) != 0) {
-      Answer(Raw<uint8_t>(0));
-    }
-  });
+  op.set_peek(op.keys_size() == 1 && op.amount() == 0);
+  std::string key = op.peek() ? op.keys(0) : "";
+  waiting_ = port_.Submit(
+      std::move(op),
+      [this, wait = ++waits_, key = std::move(key)](v1::Result& result) {
+        if (wait != waits_ || std::exchange(waiting_, 0) == 0) return;
+        if (!result.values().empty())
+          peeked_ = {key, std::move(*result.mutable_values(0))};
+        Answer(Raw<uint8_t>(0));
+      });
 }
 
 void Translator::CancelWait() {

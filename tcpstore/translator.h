@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -55,6 +56,11 @@ class Translator {
   bool busy_ = false;
   uint64_t waiting_ = 0;  // The number of the wait in progress.
   uint64_t waits_ = 0;
+  struct Peeked {
+    std::string key;
+    std::string value;
+  };
+  std::optional<Peeked> peeked_;  // By the last request.
 };
 
 }  // namespace muster::tcpstore

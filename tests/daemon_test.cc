@@ -3,23 +3,16 @@
 
 #include <csignal>
 #include <filesystem>
-#include <fstream>
 #include <list>
-#include <sstream>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "server/server.h"
 #include "tests/support/cluster.h"
 #include "tests/support/network.h"
 #include "wire/environment.h"
 
 namespace muster::testing {
 namespace {
-
-std::string ReadFile(const std::string& path) {
-  return (std::stringstream() << std::ifstream(path).rdbuf()).str();
-}
 
 TEST(Serve, RefusesAPortThatIsInUse) {
   const Daemon first;
@@ -41,8 +34,8 @@ TEST(Serve, ListensOnlyWhereItWasAsked) {
               ::testing::MatchesRegex("LISTEN[^\n]*127.0.0.1[^\n]*\n"));
 }
 
-TEST(Serve, StopsOnSigtermAndEndsWaitsWithTheReason) {
-  Daemon daemon;
+TEST(Serve, WithNoStateStopsOnSigtermAndEndsWaitsWithTheReason) {
+  Daemon daemon({"--state=none"});
   const std::vector<Worker> workers = JoinAll(daemon.Options(2));
   const auto barrier = workers[0].world().BarrierAsync();
   ASSERT_OK(workers[0].store().Count());
@@ -236,33 +229,6 @@ TEST(Link, ACallerThatCannotHearTheVerdictIsOutOfTheGeneration) {
   EXPECT_FALSE(world.status().ok());
   proxy.Refuse(false);
   EXPECT_THAT(wait.Get(), Fails(StatusCode::kAborted, "rank 1 .*unknown"));
-}
-
-TEST(Link, WaitsOutliveACoordinatorThatHasItsJournalAndNoOther) {
-  server::MemoryJournal journal;
-  server::ServerOptions options{.listen = {"127.0.0.1"}, .journal = &journal};
-  auto server = server::Server::Start(options).value();
-  options.listen = server->endpoint();
-  const std::vector<Worker> workers =
-      JoinAll({.coordinator = options.listen.ToString(),
-               .job = "j",
-               .size = 2,
-               .insecure = true});
-  const auto gather = workers[0].world().AllGatherAsync("a");
-  ASSERT_EQ(workers[0].store().Add("n", 1).value(), 1);
-  server.reset();
-  server = server::Server::Start(options).value();
-  EXPECT_THAT(workers[1].world().AllGather("b").value(), ElementsAre("a", "b"));
-  EXPECT_THAT(gather.Get().value(), ElementsAre("a", "b"));
-  EXPECT_EQ(workers[1].store().Add("n", 1).value(), 2);
-
-  server.reset();
-  options.journal = nullptr;
-  server = server::Server::Start(options).value();
-  for (const Worker& worker : workers) {
-    EXPECT_THAT(worker.store().Add("n", 1),
-                Fails(StatusCode::kDataLoss, "does not know"));
-  }
 }
 
 }  // namespace

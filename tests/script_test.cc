@@ -70,11 +70,13 @@ class Script {
     } else if (verb == "restart" || verb == "reset") {
       Start(verb == "restart" ? journal_ : Coordinator::Records());
     } else if (verb == "status") {
-      said_ += "    " + Show(core_->Status({}).value()) + "\n";
+      v1::OperatorRequest request;
+      request.mutable_status();
+      said_ += "    " + Show(core_->Operate(request).value().status()) + "\n";
     } else if (verb == "drain") {
-      v1::DrainRequest request;
-      request.set_host(rest);
-      said_ += "    " + Show(core_->Drain(request).value()) + "\n";
+      v1::OperatorRequest request;
+      request.mutable_drain()->set_host(rest);
+      said_ += "    " + Show(core_->Operate(request).value().drain()) + "\n";
     } else {
       ADD_FAILURE() << "not a command: " << line;
     }

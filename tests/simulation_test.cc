@@ -21,12 +21,26 @@ TEST(Simulation, KeepsThePromises) {
   for (uint64_t seed = first; seed < end; ++seed) {
     ASSERT_EQ(Simulate(seed, tally), absl::OkStatus()) << "seed " << seed;
   }
-  for (const char* event :
-       {"chunk", "coordinator restarted", "coordinator stalled",
-        "frame duplicated", "link drops all", "link reset", "round ABORTED",
-        "round CANCELLED", "round DEADLINE_EXCEEDED", "round INVALID_ARGUMENT",
-        "round OK", "store call", "survivor rejoined", "verdict unheard",
-        "worker crashed", "worker paused", "worker was put out"}) {
+  for (const char* event : {"chunk",
+                            "commit cut short",
+                            "coordinator deposed",
+                            "snapshot",
+                            "coordinator restarted",
+                            "coordinator stalled",
+                            "frame duplicated",
+                            "link drops all",
+                            "link reset",
+                            "round ABORTED",
+                            "round CANCELLED",
+                            "round DEADLINE_EXCEEDED",
+                            "round INVALID_ARGUMENT",
+                            "round OK",
+                            "store call",
+                            "survivor rejoined",
+                            "verdict unheard",
+                            "worker crashed",
+                            "worker paused",
+                            "worker was put out"}) {
     EXPECT_GT(tally[event], 0) << "no run had: " << event;
   }
 }

@@ -1,5 +1,6 @@
 // Unmodified PyTorch under `muster run`. MUSTER_PYTORCH names its interpreter.
 #include <csignal>
+#include <fstream>
 #include <list>
 
 #include "absl/strings/str_cat.h"
@@ -100,6 +101,25 @@ TEST_F(Torch, ResumesAfterAnotherHostIsKilledWithoutOne) {
   KillAHost({"--rdzv-backend=c10d", "--rdzv-endpoint=10.77.0.1",
              "--rdzv-conf=last_call_timeout=50"},
             1);
+}
+
+// KILLS sets the number of restarts.
+TEST_F(Torch, RunsOnThroughRestartsOfTheDaemon) {
+  const std::string stop = folder_ + "/stop";
+  for (const int host : {0, 1})
+    Start(host, {Coordinator(), "--nnodes=2", "tests/torch/outage.py", stop});
+  Process& first = launchers_.front();
+  const std::string kills = wire::GetEnv("KILLS");
+  for (int left = kills.empty() ? 20 : std::stoi(kills);
+       left >= 0 && !HasFailure(); --left) {
+    const auto turns = std::ranges::count(first.output(), '\n');
+    first.Await(StrCat("turn ", turns + 2));
+    if (left == 0) break;
+    daemon_->Stop(SIGKILL);
+    daemon_->Start();
+  }
+  std::ofstream(stop).close();
+  for (Process& launcher : launchers_) EXPECT_EQ(launcher.Wait(), 0);
 }
 
 TEST_F(Torch, GetsTheSameAnswersAsFromItsOwnServer) {

@@ -6,7 +6,7 @@ Headers are checked as part of the files that include them.
 load("@prefix//:defs.bzl", "PREFIX")
 
 def _clang_tidy_aspect(target, ctx):
-    if CcInfo not in target or target.label.workspace_name:
+    if CcInfo not in target or target.label.workspace_name or "no-clang-tidy" in ctx.rule.attr.tags:
         return []
     contexts = [target[CcInfo].compilation_context] + [
         dep[CcInfo].compilation_context

@@ -5,7 +5,7 @@ source tools/bundle.sh
 prefix=$1
 private=$prefix/lib/muster
 
-bazel build //cli:muster //cli:muster-check //:libmuster.so \
+bazel build //cli:muster //cli:muster-check //:libmuster.so //c:libmuster_c.so \
   //comm:libmuster_gloo.so //comm:libmuster_mpi.so
 bundle bazel-bin/cli/muster "$prefix/bin/muster" "$private"
 bundle bazel-bin/cli/muster-check "$prefix/bin/muster-check" "$private"
@@ -13,7 +13,13 @@ bundle bazel-bin/libmuster.so "$prefix/lib/libmuster.so.0" "$private"
 # The plugins keep their paths to Gloo and MPI, which must be the host's own.
 install bazel-bin/comm/libmuster_{gloo,mpi}.so "$private"
 
-mkdir -p "$prefix/include" "$prefix/lib/pkgconfig"
+rm -rf "${private:?}/c"
+bundle bazel-bin/c/libmuster_c.so "$prefix/lib/libmuster_c.so" "$private/c"
+isolate "$private/c" "$prefix/lib/libmuster_c.so"
+
+mkdir -p "$prefix/lib/pkgconfig" "$prefix/lib/cmake/muster" "$prefix/include/muster-c/muster"
+# Apart from the rest, so that it does not bring muster's Abseil into view.
+cp --no-preserve=mode include/muster/c.h "$prefix/include/muster-c/muster"
 cp -R --no-preserve=mode include/muster "$MUSTER_TOOLCHAIN/include/absl" "$prefix/include"
 
 # -lmuster finds this script, which adds the Abseil that the headers use.
@@ -24,13 +30,8 @@ cp -R --no-preserve=mode include/muster "$MUSTER_TOOLCHAIN/include/absl" "$prefi
   echo "))"
 } >"$prefix/lib/libmuster.so"
 
-cat >"$prefix/lib/pkgconfig/muster.pc" <<'END'
-prefix=${pcfiledir}/../..
-
-Name: muster
-Description: Rendezvous and coordination for distributed jobs
-Version: 0
-Cflags: -I${prefix}/include
-Libs: -L${prefix}/lib -lmuster -Wl,-rpath,${prefix}/lib -Wl,-rpath,${prefix}/lib/muster
-END
+for file in tools/package/*; do
+  [[ $file == *.pc ]] && folder=pkgconfig || folder=cmake/muster
+  sed "s/@VERSION@/$(version)/" "$file" >"$prefix/lib/$folder/${file##*/}"
+done
 echo "installed in $prefix"

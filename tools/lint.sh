@@ -12,7 +12,13 @@ files '*.bzl' '*BUILD.bazel' WORKSPACE |
 "$lint/buf" format --diff --exit-code proto
 "$lint/ruff" check --quiet
 "$lint/ruff" format --quiet --check
-"$lint/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null --no-error-summary bench
+bazel build //python:_core.pyi
+typed=$(mktemp -d)
+trap 'rm -rf "$typed"' EXIT
+cp -R python/muster python/*.py "$typed"
+cp bazel-bin/python/_core.pyi "$typed/muster"
+"$lint/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null --no-error-summary \
+  bench examples/*.py tools/*.py "$typed"
 files '*.sh' dev .ci/run | xargs "$lint/shellcheck" --external-sources
 
 if ! diff <(files '*.cc' '*.h' '*.proto' | sort) \

@@ -33,7 +33,8 @@ activate() {
   local bazel
   bazel=$(environment bazel)
   MUSTER_TOOLCHAIN=$(environment cxx)
-  export MUSTER_TOOLCHAIN
+  MUSTER_ABI3=$(environment abi3)
+  export MUSTER_TOOLCHAIN MUSTER_ABI3
   export CC=$MUSTER_TOOLCHAIN/bin/x86_64-conda-linux-gnu-gcc
   export JAVA_HOME=$bazel/lib/jvm
   export PATH=$MUSTER_TOOLCHAIN/bin:$bazel/bin:$PATH

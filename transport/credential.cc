@@ -1,21 +1,22 @@
 #include "transport/credential.h"
 
 #include <fcntl.h>
-#include <openssl/pem.h>
-#include <openssl/x509v3.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
-#include <memory>
+#include <set>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/time/clock.h"
 #include "wire/environment.h"
 #include "wire/error.h"
 #include "wire/text.h"
@@ -25,103 +26,82 @@ namespace {
 
 using absl::StrCat;
 
-template <auto Free>
-struct Freer {
-  void operator()(auto* object) const { Free(object); }
-};
-using Bio = std::unique_ptr<BIO, Freer<BIO_free>>;
-using Key = std::unique_ptr<EVP_PKEY, Freer<EVP_PKEY_free>>;
-using Certificate = std::unique_ptr<X509, Freer<X509_free>>;
-using Extension = std::unique_ptr<X509_EXTENSION, Freer<X509_EXTENSION_free>>;
-
 constexpr std::string_view kPemStart = "-----BEGIN ";
 
-// gRPC's threads outlive main, and crash if OpenSSL is freed under them. Only
-// the first use of OpenSSL can prevent that.
-void InitOpenSsl() { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr); }
-
-std::string Contents(const Bio& bio) {
-  char* data = nullptr;
-  const auto size = BIO_get_mem_data(bio.get(), &data);
-  return {data, static_cast<size_t>(size)};
-}
-
-Credential ToPem(const Certificate& certificate, const Key& key) {
-  const Bio first(BIO_new(BIO_s_mem()));
-  const Bio second(BIO_new(BIO_s_mem()));
-  PEM_write_bio_X509(first.get(), certificate.get());
-  PEM_write_bio_PrivateKey(second.get(), key.get(), nullptr, nullptr, 0,
-                           nullptr, nullptr);
-  return {Contents(first), Contents(second)};
-}
-
-absl::StatusOr<Credential> Generate() {
-  InitOpenSsl();
-  const Key key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
-  const Certificate certificate(X509_new());
-  X509* const x = certificate.get();
-  const Extension names(
-      X509V3_EXT_conf_nid(nullptr, nullptr, NID_subject_alt_name,
-                          StrCat("DNS:", kServerName).c_str()));
-  // Valid from long ago and without end, so that clocks do not matter.
-  const bool made =
-      key && certificate && names && X509_set_version(x, X509_VERSION_3) &&
-      ASN1_INTEGER_set(X509_get_serialNumber(x), 1) &&
-      ASN1_TIME_set_string_X509(X509_getm_notBefore(x), "19700101000000Z") &&
-      ASN1_TIME_set_string_X509(X509_getm_notAfter(x), "99991231235959Z") &&
-      X509_NAME_add_entry_by_txt(
-          X509_get_subject_name(x), "CN", MBSTRING_ASC,
-          reinterpret_cast<const unsigned char*>(kServerName), -1, -1, 0) &&
-      X509_set_issuer_name(x, X509_get_subject_name(x)) &&
-      X509_add_ext(x, names.get(), -1) && X509_set_pubkey(x, key.get()) &&
-      X509_sign(x, key.get(), EVP_sha256());
-  if (!made) return absl::InternalError("OpenSSL could not make a certificate");
-  return ToPem(certificate, key);
-}
-
-absl::StatusOr<Credential> Parse(const std::string& pem, std::string source) {
-  const auto open = [&] {
-    return Bio(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
-  };
-  // Without this, OpenSSL would ask the terminal for a passphrase.
-  pem_password_cb* const no_password = [](char*, int, int, void*) {
-    return -1;
-  };
-  const Certificate certificate(
-      PEM_read_bio_X509(open().get(), nullptr, no_password, nullptr));
-  const Key key(
-      PEM_read_bio_PrivateKey(open().get(), nullptr, no_password, nullptr));
-  if (!certificate || !key ||
-      !X509_check_private_key(certificate.get(), key.get())) {
-    return wire::Invalid(
-        "the credential in ", source,
-        " is not a PEM certificate with its key; copy the whole file again, or "
-        "make one with `muster credential new`");
-  }
-  Credential credential = ToPem(certificate, key);
-  credential.source = std::move(source);
-  return credential;
-}
-
-absl::StatusOr<Credential> Read(const std::string& path) {
-  constexpr size_t kLargest = 1 << 16;
-  const std::string name = wire::Quote(path);
+// Whether others can access a file that the user could make private. The rest
+// are mounted secrets, which in a container root may both own and read.
+bool IsLeftOpen(const std::string& path) {
   struct stat info{};
+  struct statvfs mount{};
+  return stat(path.c_str(), &info) == 0 && S_ISREG(info.st_mode) &&
+         info.st_uid == geteuid() &&
+         (info.st_mode & (S_IRWXG | S_IRWXO)) != 0 &&
+         (info.st_uid != 0 || (info.st_mode & S_IWUSR) != 0) &&
+         (statvfs(path.c_str(), &mount) != 0 ||
+          (mount.f_flag & ST_RDONLY) == 0);
+}
+
+absl::StatusOr<std::string> ReadPem(const std::string& path) {
+  constexpr size_t kLargest = 1 << 20;
+  const std::string name = wire::Quote(path);
   std::ifstream file(path, std::ios::binary);
-  if (!file || stat(path.c_str(), &info) != 0) {
+  if (!file) {
     return absl::ErrnoToStatus(errno,
                                StrCat("cannot read the credential ", name));
   }
-  // The user can mend only a file of their own; others are mounted secrets.
-  if (S_ISREG(info.st_mode) && info.st_uid == geteuid() &&
-      (info.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
+  std::string pem;
+  std::array<char, 4096> block{};
+  while (file && pem.size() < kLargest) {
+    pem.append(block.data(), file.read(block.data(), block.size()).gcount());
+  }
+  if (absl::StrContains(pem, "PRIVATE KEY") && IsLeftOpen(path)) {
     return absl::PermissionDeniedError(
         StrCat("others can access the credential; run: chmod 600 ", name));
   }
-  std::string pem(kLargest, '\0');
-  file.read(pem.data(), kLargest);
-  pem.resize(file.gcount());
-  return Parse(pem, name);
+  // cat leaves two blocks on one line if the first lacks a line end.
+  return absl::StrReplaceAll(pem, {{kPemStart, StrCat("\n", kPemStart)}});
+}
+
+absl::StatusOr<Credential> Parse(const std::string& pem, std::string source) {
+  MUSTER_ASSIGN_OR_RETURN(Credential credential,
+                          ParseCredential(pem, std::move(source)));
+  const absl::Time now = absl::Now();
+  if (now >= credential.not_before && now <= credential.not_after)
+    return credential;
+  const bool early = now < credential.not_before;
+  return absl::UnauthenticatedError(StrCat(
+      "the credential in ", credential.source,
+      early ? " is not valid until " : " expired on ",
+      absl::FormatTime("%F %R UTC",
+                       early ? credential.not_before : credential.not_after,
+                       absl::UTCTimeZone())));
+}
+
+absl::StatusOr<Credential> Find(std::string_view credential) {
+  const std::string given = credential.empty()
+                                ? wire::GetEnv("MUSTER_CREDENTIAL")
+                                : std::string(credential);
+  if (absl::StrContains(given, kPemStart)) {
+    // Secrets stores often keep line ends as a backslash and an n.
+    return Parse(absl::StrReplaceAll(given, {{"\\n", "\n"}}),
+                 credential.empty() ? "MUSTER_CREDENTIAL" : "the options");
+  }
+  constexpr size_t kLongestPath = 200;
+  if (given.size() > kLongestPath && access(given.c_str(), F_OK) != 0) {
+    // It may be a mangled key, which must stay out of logs.
+    return wire::Invalid("the credential is neither PEM nor a file's path");
+  }
+  if (!given.empty()) return ReadCredential(given);
+  MUSTER_ASSIGN_OR_RETURN(const std::string path, DefaultCredentialPath());
+  if (access(path.c_str(), F_OK) != 0) {
+    const absl::Status created = CreateCredential(path);
+    if (!created.ok() && !absl::IsAlreadyExists(created)) {
+      return wire::Annotate(
+          "", created,
+          "; set MUSTER_CREDENTIAL to the path or the contents of one");
+    }
+  }
+  return ReadCredential(path);
 }
 
 absl::StatusOr<bool> InsecureFromEnvironment() {
@@ -136,7 +116,7 @@ absl::StatusOr<bool> InsecureFromEnvironment() {
 
 }  // namespace
 
-absl::StatusOr<std::string> DefaultCredentialPath() {
+absl::StatusOr<std::string> DefaultCredentialPath(std::string_view file) {
   std::string base = wire::GetEnv("XDG_CONFIG_HOME");
   if (base.empty()) {
     const std::string home = wire::GetEnv("HOME");
@@ -146,28 +126,58 @@ absl::StatusOr<std::string> DefaultCredentialPath() {
     }
     base = home + "/.config";
   }
-  return base + "/muster/credential.pem";
+  return StrCat(base, "/muster/", file);
 }
 
-absl::Status CreateCredential(const std::string& path) {
-  MUSTER_ASSIGN_OR_RETURN(const Credential credential, Generate());
-  const std::string pem = credential.certificate + credential.key;
+absl::Status WriteCredential(const std::string& path, const std::string& pem,
+                             bool replace) {
   const std::string what =
       StrCat("cannot create the credential ", wire::Quote(path));
-  std::error_code ignored;  // mkstemp reports a folder that is not there.
-  std::filesystem::create_directories(std::filesystem::path(path).parent_path(),
-                                      ignored);
+  std::error_code no_folder;
+  std::filesystem::create_directories(
+      std::filesystem::absolute(path, no_folder).parent_path(), no_folder);
+  if (no_folder) return absl::ErrnoToStatus(no_folder.value(), what);
   // link() is atomic even on NFS, and the file is complete before it appears.
   std::string draft = path + ".XXXXXX";
   const int fd = mkostemp(draft.data(), O_CLOEXEC);
   if (fd < 0) return absl::ErrnoToStatus(errno, what);
   errno = ENOSPC;  // What a short write means.
   const bool made = write(fd, pem.data(), pem.size()) == std::ssize(pem) &&
-                    fsync(fd) == 0 && link(draft.c_str(), path.c_str()) == 0;
+                    fsync(fd) == 0 &&
+                    (replace ? rename : link)(draft.c_str(), path.c_str()) == 0;
   const int error = made ? 0 : errno;
   close(fd);
   unlink(draft.c_str());
   return absl::ErrnoToStatus(error, what);
+}
+
+absl::Status CreateCredential(const std::string& path) {
+  MUSTER_ASSIGN_OR_RETURN(const std::string pem, MakeSelfSigned());
+  return WriteCredential(path, pem);
+}
+
+absl::StatusOr<Credential> ReadCredential(const std::string& path) {
+  std::set<std::string> files;
+  std::error_code no_folder;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(path, no_folder)) {
+    const std::string extension = entry.path().extension();
+    if (extension == ".pem" || extension == ".crt" || extension == ".key") {
+      files.insert(entry.path());
+    }
+  }
+  if (no_folder) files.insert(path);
+  std::string pem;
+  for (const std::string& file : files) {
+    MUSTER_ASSIGN_OR_RETURN(const std::string part, ReadPem(file));
+    pem += part;
+  }
+  MUSTER_ASSIGN_OR_RETURN(Credential credential, Parse(pem, wire::Quote(path)));
+  // A pipe can be read only once.
+  if (!no_folder || std::filesystem::is_regular_file(path, no_folder)) {
+    credential.path = std::filesystem::absolute(path, no_folder);
+  }
+  return credential;
 }
 
 absl::StatusOr<Security> LoadSecurity(std::string_view credential,
@@ -176,27 +186,12 @@ absl::StatusOr<Security> LoadSecurity(std::string_view credential,
     MUSTER_ASSIGN_OR_RETURN(insecure, InsecureFromEnvironment());
   }
   if (insecure.value_or(false)) return Security();
-  InitOpenSsl();
-  const std::string given = credential.empty()
-                                ? wire::GetEnv("MUSTER_CREDENTIAL")
-                                : std::string(credential);
-  if (absl::StrContains(given, kPemStart)) {
-    // Secrets stores often keep line ends as a backslash and an n.
-    return Parse(absl::StrReplaceAll(given, {{"\\n", "\n"}}),
-                 credential.empty() ? "MUSTER_CREDENTIAL" : "the options");
+  MUSTER_ASSIGN_OR_RETURN(Credential found, Find(credential));
+  if (found.is_authority) {
+    return wire::Invalid("the credential in ", found.source,
+                         " is a CA; use one from `muster credential issue`");
   }
-  constexpr size_t kLongestPath = 200;
-  if (given.size() > kLongestPath && access(given.c_str(), F_OK) != 0) {
-    // It may be a mangled key, which must stay out of logs.
-    return wire::Invalid("the credential is neither PEM nor a file's path");
-  }
-  if (!given.empty()) return Read(given);
-  MUSTER_ASSIGN_OR_RETURN(const std::string path, DefaultCredentialPath());
-  if (access(path.c_str(), F_OK) != 0) {
-    absl::Status created = CreateCredential(path);
-    if (!created.ok() && !absl::IsAlreadyExists(created)) return created;
-  }
-  return Read(path);
+  return found;
 }
 
 }  // namespace muster::transport

@@ -1,5 +1,4 @@
-// The user's identity: one self-signed certificate and its key, which both ends
-// of a link present and trust. These functions read files, and are thread-safe.
+// Where credentials are kept. These functions use files, and are thread-safe.
 #ifndef MUSTER_TRANSPORT_CREDENTIAL_H_
 #define MUSTER_TRANSPORT_CREDENTIAL_H_
 
@@ -8,29 +7,28 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "transport/certificates.h"
 
 namespace muster::transport {
-
-// The name in every certificate, which clients check in place of a host's.
-inline constexpr char kServerName[] = "muster";
-
-struct Credential {
-  // Both PEM.
-  std::string certificate;
-  std::string key;
-  // Where it came from, for messages.
-  std::string source;
-};
 
 // Empty only where the user has asked for no security.
 using Security = std::optional<Credential>;
 
-// ~/.config/muster/credential.pem, or the same under XDG_CONFIG_HOME.
-absl::StatusOr<std::string> DefaultCredentialPath();
+// ~/.config/muster/FILE, or the same under XDG_CONFIG_HOME.
+absl::StatusOr<std::string> DefaultCredentialPath(
+    std::string_view file = "credential.pem");
 
-// Writes a new credential that only the user can read. AlreadyExists if there
-// is one: of callers that race, on any hosts, exactly one succeeds.
+// Writes a file that only the user can read, and that appears whole. Without
+// `replace`, AlreadyExists if there is one: of callers that race, on any hosts,
+// exactly one succeeds.
+absl::Status WriteCredential(const std::string& path, const std::string& pem,
+                             bool replace = false);
+// The same for a new, self-signed one.
 absl::Status CreateCredential(const std::string& path);
+
+// Reads a file, or a folder's .pem, .crt and .key files together. Refuses what
+// has expired, and what the user has left open to others.
+absl::StatusOr<Credential> ReadCredential(const std::string& path);
 
 // `credential` is a path or the contents. Where an argument is empty, this
 // reads MUSTER_INSECURE and MUSTER_CREDENTIAL, and then the default path, at

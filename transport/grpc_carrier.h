@@ -4,39 +4,45 @@
 #define MUSTER_TRANSPORT_GRPC_CARRIER_H_
 
 #include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "muster/v1/operator.pb.h"
+
 #include "transport/credential.h"
 #include "transport/link.h"
+#include "transport/operations.h"
 
 namespace muster::transport {
 
-// The service's unary methods. Implementations are thread-safe.
-class Operations {
- public:
-  virtual ~Operations() = default;
-  virtual absl::StatusOr<v1::StatusResponse> Status(
-      const v1::StatusRequest& request) = 0;
-  virtual absl::StatusOr<v1::DrainResponse> Drain(
-      const v1::DrainRequest& request) = 0;
-};
-
+// Each dial after the first reads the credential again, in case it was renewed.
 std::unique_ptr<Dialer> NewGrpcDialer(Security security);
 
-// Its calls block, for 10 seconds at most.
-std::unique_ptr<Operations> DialOperations(const wire::Endpoint& endpoint,
-                                           Security security);
+// Calls whichever of the daemons leads, and blocks for 10 seconds, and 2 more
+// for each that is silent, at most.
+Operate DialOperations(const std::vector<wire::Endpoint>& endpoints,
+                       const Security& security);
 
-// Also serves gRPC's health and reflection services. `operations` must outlive
-// the listener. Fails if the address is in use, or is not this host's.
-absl::StatusOr<std::unique_ptr<Listener>> ListenGrpc(
+class GrpcListener : public Listener {
+ public:
+  // For later connections. Thread-safe.
+  virtual absl::Status Renew(const Credential& credential) = 0;
+};
+
+// Also serves gRPC's health and reflection services. Fails if the address is in
+// use, or is not this host's.
+absl::StatusOr<std::unique_ptr<GrpcListener>> ListenGrpc(
     const wire::Endpoint& endpoint, const Security& security, Acceptor acceptor,
-    Operations& operations);
+    OperateAs operate);
 
 // Keeps gRPC's own diagnostics off standard error, unless GRPC_VERBOSITY is
 // set. It affects the whole process, so only programs should call it.
 void QuietGrpcLogs();
+
+// Has gRPC do its I/O on the threads that wait for it, and not hand each
+// message through a pool, unless GRPC_EXPERIMENTS is set. It affects the whole
+// process: call it before any other use of gRPC, and before starting any
+// thread.
+void PollGrpcDirectly();
 
 }  // namespace muster::transport
 

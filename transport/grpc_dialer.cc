@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "muster/v1/service.grpc.pb.h"
 #include "transport/grpc_carrier.h"
 #include "transport/grpc_link.h"
@@ -35,9 +36,9 @@ std::shared_ptr<grpc::Channel> NewChannel(const wire::Endpoint& endpoint,
   std::shared_ptr<grpc::ChannelCredentials> credentials =
       grpc::InsecureChannelCredentials();
   if (security.has_value()) {
-    arguments.SetSslTargetNameOverride(kServerName);
+    if (!security->from_site) arguments.SetSslTargetNameOverride(kServerName);
     credentials = grpc::SslCredentials(
-        {security->certificate, security->key, security->certificate});
+        {security->roots, security->key, security->certificate});
   }
   return grpc::CreateCustomChannel(StrCat("dns:///", endpoint.ToString()),
                                    credentials, arguments);
@@ -48,12 +49,25 @@ absl::Status Explain(const grpc::Status& status, const wire::Endpoint& endpoint,
                      const Security& security) {
   const std::string& text = status.error_message();
   const std::string who = StrCat("the coordinator at ", endpoint.ToString());
+  if (security && StrContains(text, "certificate has expired")) {
+    return absl::UnavailableError("its certificate has expired");
+  }
+  if (security && StrContains(text, "not in peer certificate")) {
+    return absl::UnauthenticatedError(
+        StrCat(who, " has a certificate for another name"));
+  }
+  if (security && security->issued &&
+      StrContains(text, "certificate verify failed")) {
+    return absl::UnauthenticatedError(StrCat(
+        who, " has no daemon's certificate from the CA in ", security->source));
+  }
   if (security && StrContains(text, "certificate verify failed")) {
     return absl::UnauthenticatedError(StrCat(
         who, " has another credential than the one in ", security->source,
         "; copy the coordinator's (by default ~/.config/muster/credential.pem "
         "on its host) to this host, or set "
-        "MUSTER_CREDENTIAL to it"));
+        "MUSTER_CREDENTIAL to it; for a shared daemon, ask its operator for "
+        "one"));
   }
   if (security && StrContains(text, "wrong version number")) {
     return absl::UnauthenticatedError(
@@ -66,9 +80,7 @@ absl::Status Explain(const grpc::Status& status, const wire::Endpoint& endpoint,
     return absl::UnauthenticatedError(
         StrCat("the gRPC server at ", endpoint.ToString(), " is not muster"));
   }
-  if (status.error_code() == grpc::StatusCode::NOT_FOUND) {
-    return absl::NotFoundError(text);
-  }
+
   if (StrContains(text, "resolving") || StrContains(text, "lookup")) {
     return absl::UnavailableError(
         StrCat("name resolution failed for ", wire::Quote(endpoint.host)));
@@ -87,6 +99,14 @@ absl::Status Explain(const grpc::Status& status, const wire::Endpoint& endpoint,
         who,
         " closes connections at once, as it would if it expects TLS; give "
         "--insecure or MUSTER_INSECURE=1 to both ends or to neither"));
+  }
+  if (security && security->issued &&
+      (was_rebuffed || StrContains(text, "alert"))) {
+    return absl::PermissionDeniedError(
+        StrCat(who,
+               " closes connections at once, as it would if it does not accept "
+               "the credential in ",
+               security->source));
   }
   return absl::UnavailableError(
       status.ok() ? "it closed the link" : wire::Printable(text, wire::kKiB));
@@ -119,7 +139,7 @@ class ClientLink final : public GrpcLink<grpc::GenericClientAsyncReaderWriter> {
 
   std::shared_ptr<void> lease_;
   wire::Endpoint endpoint_;
-  const Security& security_;
+  const Security security_;
   grpc::GenericStub stub_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
@@ -137,6 +157,12 @@ class GrpcDialer final : public Dialer {
 
   Link* Dial(const wire::Endpoint& endpoint,
              std::unique_ptr<LinkHandler> handler) override {
+    if (std::exchange(dialled_, true) && security_ &&
+        !security_->path.empty()) {
+      // A file that is being replaced may be unreadable for a moment.
+      if (auto fresh = ReadCredential(security_->path); fresh.ok())
+        security_ = *std::move(fresh);
+    }
     auto* link =
         new ClientLink(queue_, endpoint, security_, std::move(handler), lease_);
     link->Start();
@@ -145,53 +171,65 @@ class GrpcDialer final : public Dialer {
 
  private:
   Security security_;
+  bool dialled_ = false;
   grpc::CompletionQueue queue_;
   // The queue shuts down when the dialer and its last link have let go.
   std::shared_ptr<void> lease_{nullptr, [this](void*) { queue_.Shutdown(); }};
   std::thread thread_{[this] { RunCompletions(queue_); }};
 };
 
-class RemoteOperations final : public Operations {
- public:
-  RemoteOperations(wire::Endpoint endpoint, Security security)
-      : endpoint_(std::move(endpoint)),
-        security_(std::move(security)),
-        stub_(NewChannel(endpoint_, security_)) {}
+using Stub = v1::CoordinatorService::Stub;
 
-  absl::StatusOr<v1::StatusResponse> Status(
-      const v1::StatusRequest& request) override {
-    return Call(&Stub::Status, request);
-  }
-  absl::StatusOr<v1::DrainResponse> Drain(
-      const v1::DrainRequest& request) override {
-    return Call(&Stub::Drain, request);
-  }
+grpc::Status Invoke(Stub& stub, const v1::OperatorRequest& in,
+                    v1::OperatorResponse& out,
+                    std::chrono::milliseconds patience) {
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + patience);
+  if (in.has_drain())
+    return stub.Drain(&context, in.drain(), out.mutable_drain());
+  if (in.has_evict())
+    return stub.Evict(&context, in.evict(), out.mutable_evict());
+  if (in.has_cancel())
+    return stub.Cancel(&context, in.cancel(), out.mutable_cancel());
+  if (in.has_events())
+    return stub.Events(&context, in.events(), out.mutable_events());
+  return stub.Status(&context, in.status(), out.mutable_status());
+}
 
- private:
-  using Stub = v1::CoordinatorService::Stub;
-
-  template <typename Request, typename Response>
-  absl::StatusOr<Response> Call(
-      grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                   Response*),
-      const Request& request) {
-    grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() +
-                         std::chrono::seconds(10));
-    Response response;
-    const grpc::Status status = (stub_.*method)(&context, request, &response);
+absl::StatusOr<v1::OperatorResponse> CallLeader(
+    const std::vector<wire::Endpoint>& endpoints, const Security& security,
+    const v1::OperatorRequest& request) {
+  using grpc::StatusCode;
+  v1::OperatorRequest probe;
+  probe.mutable_events()->set_after_unix_us(INT64_MAX);
+  std::vector<std::string> causes;
+  for (const wire::Endpoint& endpoint : endpoints) {
+    Stub stub(NewChannel(endpoint, security));
+    v1::OperatorResponse response;
+    // A call with an effect is made once, so a harmless one finds the leader.
+    grpc::Status status =
+        endpoints.size() == 1
+            ? grpc::Status::OK
+            : Invoke(stub, probe, response, std::chrono::seconds(2));
+    const bool leads = status.ok();
+    if (leads)
+      status = Invoke(stub, request, response, std::chrono::seconds(10));
     if (status.ok()) return response;
-    absl::Status error = Explain(status, endpoint_, security_);
+    const StatusCode code = status.error_code();
+    if (code == StatusCode::NOT_FOUND || code == StatusCode::INVALID_ARGUMENT ||
+        code == StatusCode::PERMISSION_DENIED ||
+        code == StatusCode::UNAUTHENTICATED) {
+      return absl::Status(static_cast<absl::StatusCode>(code),
+                          status.error_message());
+    }
+    const absl::Status error = Explain(status, endpoint, security);
     if (!absl::IsUnavailable(error)) return error;
-    return absl::UnavailableError(StrCat("cannot reach the coordinator at ",
-                                         endpoint_.ToString(), ": ",
-                                         error.message()));
+    causes.push_back(StrCat(endpoint.ToString(), ": ", error.message()));
+    if (leads) break;
   }
-
-  wire::Endpoint endpoint_;
-  Security security_;
-  Stub stub_;
-};
+  return absl::UnavailableError(StrCat("cannot reach the coordinator at ",
+                                       absl::StrJoin(causes, "; or at ")));
+}
 
 }  // namespace
 
@@ -199,9 +237,9 @@ std::unique_ptr<Dialer> NewGrpcDialer(Security security) {
   return std::make_unique<GrpcDialer>(std::move(security));
 }
 
-std::unique_ptr<Operations> DialOperations(const wire::Endpoint& endpoint,
-                                           Security security) {
-  return std::make_unique<RemoteOperations>(endpoint, std::move(security));
+Operate DialOperations(const std::vector<wire::Endpoint>& endpoints,
+                       const Security& security) {
+  return std::bind_front(CallLeader, endpoints, security);
 }
 
 }  // namespace muster::transport

@@ -76,11 +76,12 @@ class GrpcLink : public Link {
     Begin([this] { stream_->Read(&incoming_, &on_read_); });
   }
 
-  void Write(absl::Cord frame) override {
+  bool Write(absl::Cord frame) override {
     Begin([&] {
       writing_ = true;
       stream_->Write(ToByteBuffer(std::move(frame)), &on_written_);
     });
+    return false;
   }
 
   void Yield() override {

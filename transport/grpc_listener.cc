@@ -1,5 +1,6 @@
 // The server's side of grpc_carrier.h.
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/tls_credentials_options.h>
 #include <netdb.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -21,43 +22,47 @@
 namespace muster::transport {
 namespace {
 
+namespace tls = grpc::experimental;
+
 using Generated = v1::CoordinatorService;
 using ServerStream =
     grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
 
-// Link carries raw bytes, as frames are put together from encoded pieces.
-class Service final
-    : public Generated::WithRawMethod_Link<Generated::WithCallbackMethod_Status<
-          Generated::WithCallbackMethod_Drain<Generated::Service>>> {
- public:
-  explicit Service(Operations& operations) : operations_(operations) {}
+std::string PeerNameOf(const grpc::ServerContext& context) {
+  const auto proof = context.auth_context();
+  if (proof == nullptr) return "";
+  const auto names = proof->FindPropertyValues(GRPC_X509_CN_PROPERTY_NAME);
+  return names.empty() ? "" : std::string(names[0].data(), names[0].size());
+}
 
-  grpc::ServerUnaryReactor* Status(grpc::CallbackServerContext* context,
-                                   const v1::StatusRequest* request,
-                                   v1::StatusResponse* response) override {
-    return Reply(context, operations_.Status(*request), response);
+// Link carries raw bytes, as frames are put together from encoded pieces.
+class Service final : public Generated::WithRawMethod_Link<Generated::Service> {
+ public:
+  explicit Service(OperateAs operate) : operate_(std::move(operate)) {}
+
+#define MUSTER_METHOD(Name, field)                                             \
+  grpc::Status Name(grpc::ServerContext* context, const v1::Name##Request* in, \
+                    v1::Name##Response* out) override {                        \
+    v1::OperatorRequest request;                                               \
+    *request.mutable_##field() = *in;                                          \
+    auto response = operate_(PeerNameOf(*context), request);                   \
+    if (response.ok()) out->Swap(response->mutable_##field());                 \
+    return ToGrpc(response.status());                                          \
   }
-  grpc::ServerUnaryReactor* Drain(grpc::CallbackServerContext* context,
-                                  const v1::DrainRequest* request,
-                                  v1::DrainResponse* response) override {
-    return Reply(context, operations_.Drain(*request), response);
-  }
+  MUSTER_METHOD(Status, status)
+  MUSTER_METHOD(Drain, drain)
+  MUSTER_METHOD(Evict, evict)
+  MUSTER_METHOD(Cancel, cancel)
+  MUSTER_METHOD(Events, events)
+#undef MUSTER_METHOD
 
  private:
-  template <typename Response>
-  static grpc::ServerUnaryReactor* Reply(grpc::CallbackServerContext* context,
-                                         absl::StatusOr<Response> result,
-                                         Response* response) {
-    const grpc::Status status(
-        static_cast<grpc::StatusCode>(result.status().code()),
-        std::string(result.status().message()));
-    if (result.ok()) *response = *std::move(result);
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    reactor->Finish(status);
-    return reactor;
+  static grpc::Status ToGrpc(const absl::Status& status) {
+    return {static_cast<grpc::StatusCode>(status.code()),
+            std::string(status.message())};
   }
 
-  Operations& operations_;
+  OperateAs operate_;
 };
 
 // What the links of one listener share. The last to let go ends the queue.
@@ -77,6 +82,8 @@ class ServerLink final : public GrpcLink<ServerStream> {
     link->door_->service.RequestLink(&link->context_, &link->call_, queue,
                                      queue, &link->on_client_);
   }
+
+  std::string PeerName() const override { return PeerNameOf(context_); }
 
  private:
   explicit ServerLink(std::shared_ptr<Door> door)
@@ -130,22 +137,12 @@ absl::Status CheckFree(const wire::Endpoint& endpoint) {
   return absl::ErrnoToStatus(any && error != EADDRINUSE ? 0 : error, what);
 }
 
-std::shared_ptr<grpc::ServerCredentials> ToCredentials(
-    const Security& security) {
-  if (!security.has_value()) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions options(
-      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = security->certificate;
-  options.pem_key_cert_pairs.push_back({security->key, security->certificate});
-  return grpc::SslServerCredentials(options);
-}
-
-class GrpcListener final : public Listener {
+class Port final : public GrpcListener {
  public:
-  GrpcListener(wire::Endpoint endpoint, Operations& operations)
-      : endpoint_(std::move(endpoint)), service_(operations) {}
+  Port(wire::Endpoint endpoint, OperateAs operate)
+      : endpoint_(std::move(endpoint)), service_(std::move(operate)) {}
 
-  ~GrpcListener() override {
+  ~Port() override {
     if (server_ == nullptr) return;
     // Calls that are still open after this moment are cancelled.
     server_->Shutdown(std::chrono::system_clock::now() +
@@ -160,7 +157,8 @@ class GrpcListener final : public Listener {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
     const std::string address = endpoint_.ToString();
-    builder.AddListeningPort(address, ToCredentials(security), &endpoint_.port);
+    MUSTER_ASSIGN_OR_RETURN(const auto credentials, Secure(security));
+    builder.AddListeningPort(address, credentials, &endpoint_.port);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMs);
@@ -185,7 +183,28 @@ class GrpcListener final : public Listener {
 
   wire::Endpoint endpoint() const override { return endpoint_; }
 
+  absl::Status Renew(const Credential& credential) override {
+    MUSTER_RETURN_IF_ERROR(certificates_->UpdateRoot(credential.roots));
+    return certificates_->UpdateIdentityKeyCertPair(
+        std::vector<tls::IdentityKeyOrSignerCertPair>{
+            {credential.key, credential.certificate}});
+  }
+
  private:
+  absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Secure(
+      const Security& security) {
+    if (!security.has_value()) return grpc::InsecureServerCredentials();
+    certificates_ = std::make_shared<tls::InMemoryCertificateProvider>();
+    MUSTER_RETURN_IF_ERROR(Renew(*security));
+    MUSTER_ASSIGN_OR_RETURN(
+        auto options, tls::TlsServerCredentialsOptions::Create(certificates_));
+    options.set_root_certificate_provider(certificates_);
+    options.set_cert_request_type(
+        GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+    return tls::TlsServerCredentials(options);
+  }
+
+  std::shared_ptr<tls::InMemoryCertificateProvider> certificates_;
   wire::Endpoint endpoint_;
   Service service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
@@ -196,13 +215,22 @@ class GrpcListener final : public Listener {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Listener>> ListenGrpc(
+absl::StatusOr<std::unique_ptr<GrpcListener>> ListenGrpc(
     const wire::Endpoint& endpoint, const Security& security, Acceptor acceptor,
-    Operations& operations) {
+    OperateAs operate) {
   MUSTER_RETURN_IF_ERROR(CheckFree(endpoint));
-  auto listener = std::make_unique<GrpcListener>(endpoint, operations);
+  auto listener = std::make_unique<Port>(endpoint, std::move(operate));
   MUSTER_RETURN_IF_ERROR(listener->Start(security, std::move(acceptor)));
   return listener;
+}
+
+void PollGrpcDirectly() {
+  constexpr char kVariable[] = "GRPC_EXPERIMENTS";
+  if (!wire::GetEnv(kVariable).empty()) return;
+  setenv(kVariable,
+         "-event_engine_client,-event_engine_listener,-event_engine_for_all_"
+         "other_endpoints,-pollset_alternative",
+         1);
 }
 
 void QuietGrpcLogs() {

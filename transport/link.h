@@ -2,17 +2,20 @@
 #ifndef MUSTER_TRANSPORT_LINK_H_
 #define MUSTER_TRANSPORT_LINK_H_
 
+#include <atomic>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/strings/cord.h"
+#include "wire/clock.h"
 #include "wire/endpoint.h"
 
 namespace muster::transport {
 
-// Called on the carrier's thread, one call at a time, and never from inside a
-// method of Link.
+// Called on the carrier's thread or a Helper's, one call at a time, and never
+// from inside a method of Link.
 class LinkHandler {
  public:
   virtual ~LinkHandler() = default;
@@ -26,6 +29,18 @@ class LinkHandler {
   virtual void OnClosed(const absl::Status& cause) = 0;
 };
 
+// Lets a thread that waits for an answer read it, which spares waking the
+// carrier's thread. Thread-safe, and may outlive its link.
+class Helper {
+ public:
+  virtual ~Helper() = default;
+  // Blocks, and may call the link's handler, until `done` is not 0. It returns
+  // sooner at the deadline, if the link ends, or if another thread is helping.
+  virtual void HelpUntil(const std::atomic<int>& done, Instant deadline) = 0;
+  // Makes it look at `done` again.
+  virtual void Nudge() = 0;
+};
+
 // No method blocks. Any thread may call them, until OnClosed returns. Only
 // Close may be called before the first OnWritable.
 class Link {
@@ -34,10 +49,16 @@ class Link {
   // One of each may be outstanding. They lead to OnFrame, OnWritable and, once
   // other links have been served, OnTurn.
   virtual void Read() = 0;
-  virtual void Write(absl::Cord frame) = 0;
+  // Returns true if it has finished already, and then no OnWritable follows.
+  [[nodiscard]] virtual bool Write(absl::Cord frame) = 0;
   virtual void Yield() = 0;
   // What was written is still delivered; an outstanding Write may not be.
   virtual void Close() = 0;
+
+  // Null where the carrier takes no help.
+  virtual std::shared_ptr<Helper> helper() { return nullptr; }
+  // On a listener with TLS, the common name in the client's certificate.
+  virtual std::string PeerName() const { return ""; }
 };
 
 // Owns a carrier thread. Close its links first: the destructor waits for them.

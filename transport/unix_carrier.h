@@ -10,11 +10,13 @@
 
 namespace muster::transport {
 
+// It has one link at a time.
 std::unique_ptr<Dialer> NewUnixDialer();
 
-// Fails if the path is in use.
+// Fails if the path is in use. A `shared` one runs on Loop::Shared(), and this
+// process's own dialers reach it in memory.
 absl::StatusOr<std::unique_ptr<Listener>> ListenUnix(
-    const wire::Endpoint& endpoint, Acceptor acceptor);
+    const wire::Endpoint& endpoint, Acceptor acceptor, bool shared = false);
 
 }  // namespace muster::transport
 

@@ -95,11 +95,17 @@ absl::StatusOr<Endpoint> ParseEndpoint(std::string_view text,
                  " is not HOST:PORT: ", endpoint.status().message());
 }
 
-absl::StatusOr<std::vector<Endpoint>> ParseEndpoints(std::string_view text) {
+bool IsLoopback(const std::string& address) {
+  return address.starts_with("127.") || address == "::1";
+}
+
+absl::StatusOr<std::vector<Endpoint>> ParseEndpoints(std::string_view text,
+                                                     int default_port) {
   std::vector<Endpoint> endpoints;
   for (const std::string_view part :
        absl::StrSplit(Unwrap(text), ',', absl::SkipWhitespace())) {
-    MUSTER_ASSIGN_OR_RETURN(Endpoint endpoint, ParseEndpoint(part));
+    MUSTER_ASSIGN_OR_RETURN(Endpoint endpoint,
+                            ParseEndpoint(part, default_port));
     if (!endpoint.is_unix() && endpoint.port == 0) {
       return Invalid("the address ", Quote(part),
                      " has port 0; use the port that `muster serve` printed");

@@ -31,7 +31,11 @@ absl::StatusOr<Endpoint> ParseEndpoint(std::string_view text,
                                        int default_port = kDefaultPort);
 
 // Parses a comma-separated list of addresses to dial. It is never empty.
-absl::StatusOr<std::vector<Endpoint>> ParseEndpoints(std::string_view text);
+absl::StatusOr<std::vector<Endpoint>> ParseEndpoints(
+    std::string_view text, int default_port = kDefaultPort);
+
+// Of a numeric address.
+bool IsLoopback(const std::string& address);
 
 }  // namespace muster::wire
 

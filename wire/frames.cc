@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "wire/error.h"
 #include "wire/limits.h"
@@ -37,6 +38,40 @@ void AppendField(absl::Cord& out, int field, const absl::Cord& value) {
 
 void AppendNumber(absl::Cord& out, int field, uint64_t value) {
   AppendTagAndVarint(out, field << 3, value);
+}
+
+absl::Cord EncodeReply(absl::Span<const Call> calls, const absl::Cord& result) {
+  // Reply and the field around it are encoded by hand, so that `result` is
+  // shared rather than copied. Each tag is a field's number and wire type.
+  using Out = CodedOutputStream;
+  constexpr uint8_t kReplies = v1::ServerFrame::kRepliesFieldNumber << 3 | 2;
+  constexpr uint8_t kMember = v1::Reply::kMembersFieldNumber << 3 | 1;
+  constexpr uint8_t kNumber = v1::Reply::kNumbersFieldNumber << 3;
+  constexpr uint8_t kResult = v1::Reply::kResultFieldNumber << 3 | 2;
+  constexpr size_t kMostPerField = 11;
+
+  size_t size = 1 + Out::VarintSize64(result.size()) + result.size();
+  for (const Call call : calls) {
+    size += 2 + sizeof(call.member) + Out::VarintSize64(call.number);
+  }
+  absl::InlinedVector<uint8_t, 4 * kMostPerField> head((2 + 2 * calls.size()) *
+                                                       kMostPerField);
+  uint8_t* end = head.data();
+  *end++ = kReplies;
+  end = Out::WriteVarint64ToArray(size, end);
+  for (const Call call : calls) {
+    *end++ = kMember;
+    end = Out::WriteLittleEndian64ToArray(call.member, end);
+    *end++ = kNumber;
+    end = Out::WriteVarint64ToArray(call.number, end);
+  }
+  *end++ = kResult;
+  end = Out::WriteVarint64ToArray(result.size(), end);
+
+  absl::Cord message(std::string_view(
+      reinterpret_cast<const char*>(head.data()), end - head.data()));
+  message.Append(result);
+  return message;
 }
 
 absl::Status CheckHello(const v1::ClientFrame& frame) {
@@ -110,15 +145,17 @@ absl::Cord Outbox::TakeFrame() {
   return frame;
 }
 
-template <typename Frame>
-absl::Status Inbox<Frame>::Decode(const absl::Cord& bytes, Frame& frame) {
+absl::Status Inbox::Parse(const absl::Cord& bytes,
+                          google::protobuf::MessageLite& frame) {
   MUSTER_RETURN_IF_ERROR(CheckSize("the frame", bytes.size(), kMaxFrame));
   if (!frame.ParseFromString(bytes)) {
     return Invalid("the frame is not a valid ", frame.GetTypeName());
   }
-  if (!frame.has_chunk()) return absl::OkStatus();
+  return absl::OkStatus();
+}
 
-  v1::Chunk& chunk = *frame.mutable_chunk();
+absl::Status Inbox::Add(const v1::Chunk& chunk,
+                        google::protobuf::MessageLite& frame) {
   const uint64_t total = chunk.total();
   MUSTER_RETURN_IF_ERROR(CheckSize("the chunked frame", total, kMaxMessage));
   if (chunk.offset() != partial_.size() ||
@@ -127,16 +164,12 @@ absl::Status Inbox<Frame>::Decode(const absl::Cord& bytes, Frame& frame) {
                    chunk.offset(), " of ", total, ", but ", partial_.size(),
                    " bytes came before it");
   }
-  partial_.Append(std::move(*chunk.mutable_data()));
-  frame.clear_chunk();
+  partial_.Append(chunk.data());
   if (partial_.size() == total &&
       !frame.MergeFromString(std::exchange(partial_, {}))) {
     return Invalid("the chunks are not a valid ", frame.GetTypeName());
   }
   return absl::OkStatus();
 }
-
-template class Inbox<v1::ClientFrame>;
-template class Inbox<v1::ServerFrame>;
 
 }  // namespace muster::wire

@@ -13,6 +13,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/cord.h"
+#include "absl/types/span.h"
 #include "muster/v1/link.pb.h"
 
 namespace muster::wire {
@@ -22,6 +23,16 @@ void AppendField(absl::Cord& out, int field, const absl::Cord& value);
 
 // Appends the encoding of an unsigned or boolean field.
 void AppendNumber(absl::Cord& out, int field, uint64_t value);
+
+// One request of one member.
+struct Call {
+  uint64_t member = 0;
+  uint64_t number = 0;
+  auto operator<=>(const Call&) const = default;
+};
+
+// Returns a ServerFrame with one reply, which shares the memory of `result`.
+absl::Cord EncodeReply(absl::Span<const Call> calls, const absl::Cord& result);
 
 // Errors after which a link is closed: in its first frame, and in any batch.
 absl::Status CheckHello(const v1::ClientFrame& frame);
@@ -49,20 +60,28 @@ class Outbox {
   size_t bytes_ = 0;
 };
 
-// Decodes the frames of one link. Frame is ClientFrame or ServerFrame.
-template <typename Frame>
+// Decodes the frames of one link.
 class Inbox {
  public:
   // Decodes `bytes` into `frame`, and merges into it the oversize frame that
   // they complete, if any. After an error, the link must be closed.
-  absl::Status Decode(const absl::Cord& bytes, Frame& frame);
+  template <typename Frame>
+  absl::Status Decode(const absl::Cord& bytes, Frame& frame) {
+    absl::Status status = Parse(bytes, frame);
+    if (!status.ok() || !frame.has_chunk()) return status;
+    const v1::Chunk chunk = frame.chunk();
+    frame.clear_chunk();
+    return Add(chunk, frame);
+  }
 
  private:
+  static absl::Status Parse(const absl::Cord& bytes,
+                            google::protobuf::MessageLite& frame);
+  absl::Status Add(const v1::Chunk& chunk,
+                   google::protobuf::MessageLite& frame);
+
   absl::Cord partial_;
 };
-
-extern template class Inbox<v1::ClientFrame>;
-extern template class Inbox<v1::ServerFrame>;
 
 }  // namespace muster::wire
 

@@ -107,6 +107,9 @@ absl::Status CheckJoin(const v1::Join& join) {
   MUSTER_RETURN_IF_ERROR(CheckName("the job's name", join.job()));
   MUSTER_RETURN_IF_ERROR(CheckName("the host's name", join.host()));
   MUSTER_RETURN_IF_ERROR(CheckConfig(join.config()));
+  for (const std::string& user : join.admit()) {
+    MUSTER_RETURN_IF_ERROR(CheckName("the name of a user to admit", user));
+  }
   if (join.slots() > kMaxMembers) {
     return Invalid(join.slots(), " slots are more than ", kMaxMembers);
   }

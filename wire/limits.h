@@ -7,11 +7,14 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "muster/v1/request.pb.h"
 
 namespace muster::wire {
 
 inline constexpr uint32_t kProtocolVersion = 1;
+
+inline constexpr absl::Duration kJoinTimeout = absl::Minutes(10);
 
 // Group numbers with a fixed meaning.
 inline constexpr uint64_t kJobScope = 0;

@@ -94,6 +94,13 @@ class Buffer {
     return owned;
   }
 
+  // The same view, which can only be an input.
+  Buffer ReadOnly() const {
+    Buffer input = *this;
+    input.writable_ = false;
+    return input;
+  }
+
   // `count` elements from `first` on, with one dimension. They must exist.
   Buffer Slice(int64_t first, int64_t count) const {
     Buffer part = *this;

@@ -20,6 +20,7 @@ class Call;
 
 // Wait returns an error only in a forked child.
 absl::Status Wait(Call& call);
+bool WaitFor(Call& call, absl::Duration timeout);
 bool IsDone(Call& call);
 void Cancel(Call& call);
 void OnDone(Call& call, std::function<void()> callback);
@@ -36,6 +37,11 @@ class Future {
       : call_(std::move(call)), result_(result) {}
 
   bool ready() const { return internal::IsDone(*call_); }
+
+  // Blocks for `timeout` at most, and returns whether Get would return at once.
+  bool WaitFor(absl::Duration timeout) const {
+    return internal::WaitFor(*call_, timeout);
+  }
 
   // Blocks until the call has ended, which its deadline ensures.
   const R& Get() const& { return Await(); }

@@ -4,7 +4,8 @@
 
 #include "muster/backend.h"       // IWYU pragma: export
 #include "muster/communicator.h"  // IWYU pragma: export
-#include "muster/nccl.h"          // IWYU pragma: export
-#include "muster/worker.h"        // IWYU pragma: export
+#include "muster/interrupt.h"
+#include "muster/nccl.h"    // IWYU pragma: export
+#include "muster/worker.h"  // IWYU pragma: export
 
 #endif  // MUSTER_MUSTER_H_

@@ -21,7 +21,8 @@ namespace muster {
 struct JoinOptions {
   // HOST:PORT, or several with commas between them. Else MUSTER_COORDINATOR.
   std::string coordinator;
-  // A join that names its job takes no size or rank from the environment.
+  // A join that names its job takes no size or rank from the environment. On a
+  // shared daemon, "@USER/NAME" is a job of another user.
   std::string job;
   // The number of ranks; for an elastic job, the most.
   int size = 0;
@@ -57,6 +58,8 @@ struct JoinOptions {
   std::optional<bool> insecure;
   // Gets progress messages, on muster's threads. Else standard error.
   std::function<void(std::string_view)> log;
+  // On a shared daemon, other users who may join. Else MUSTER_ADMIT.
+  std::vector<std::string> admit;
 };
 
 // A worker's place in a generation, and what changed since the one before.

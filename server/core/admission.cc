@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/core/access.h"
 #include "server/core/config.h"
 #include "server/core/describe.h"
 #include "server/core/liveness.h"
@@ -49,9 +50,14 @@ absl::Status CheckRange(const v1::Join& join, const JobState& saved) {
                        wire::Quote(join.job()));
 }
 
-absl::Status CheckSlot(State& state, const v1::Slot& slot) {
+absl::Status CheckSlot(State& state, const Caller& caller,
+                       const v1::Slot& slot) {
   const Member* launcher = state.FindMember(slot.launcher());
   if (launcher == nullptr) return absl::OkStatus();
+  if (launcher->saved.identity() != caller.identity) {
+    return absl::PermissionDeniedError(
+        "the slot is that of another user's launcher");
+  }
   auto exit = launcher->saved.exits().find(slot.index());
   if (exit == launcher->saved.exits().end() ||
       exit->second.slot().attempt() < slot.attempt()) {
@@ -83,15 +89,18 @@ absl::Status CheckRoom(const Job& job, const v1::Join& join,
 }
 
 // Creates or updates the job, unless the join is refused.
-absl::StatusOr<Job*> PrepareJob(State& state, const v1::Request& request) {
-  const v1::Join& join = request.join();
+absl::StatusOr<Job*> PrepareJob(State& state, const Caller& caller,
+                                const v1::Join& join) {
   MUSTER_RETURN_IF_ERROR(wire::CheckJoin(join));
-  if (join.has_slot()) MUSTER_RETURN_IF_ERROR(CheckSlot(state, join.slot()));
+  if (join.has_slot())
+    MUSTER_RETURN_IF_ERROR(CheckSlot(state, caller, join.slot()));
 
-  auto it = state.jobs.find(join.job());
+  const std::string name = FullName(caller, join.job());
+  auto it = state.jobs.find(name);
   Job* job = it == state.jobs.end() ? nullptr : &it->second;
+  MUSTER_RETURN_IF_ERROR(CheckEntry(state, caller, name, job));
   Record record;
-  record.set_job(join.job());
+  record.set_job(name);
   JobState& saved = *record.mutable_job_state();
   if (job != nullptr) {
     saved = job->saved;
@@ -102,7 +111,9 @@ absl::StatusOr<Job*> PrepareJob(State& state, const v1::Request& request) {
                                                " jobs, which is its limit"));
   } else {
     saved.set_instance(state.random() | 1);
+    saved.set_owner(caller.identity);
   }
+  MUSTER_RETURN_IF_ERROR(AddGuests(caller, join, saved));
   if (absl::Status error = MergeConfig(join, saved); !error.ok()) {
     const bool deserted = job != nullptr && !job->members.empty() &&
                           job->connected == 0 && job->launchers == 0;
@@ -115,14 +126,15 @@ absl::StatusOr<Job*> PrepareJob(State& state, const v1::Request& request) {
   if (job != nullptr) MUSTER_RETURN_IF_ERROR(CheckRoom(*job, join, saved));
   saved.set_next_order(saved.next_order() + 1);
   Commit(state, std::move(record));
-  return &state.jobs.at(join.job());
+  return &state.jobs.at(name);
 }
 
 }  // namespace
 
 Member* Admit(State& state, Link& link, MemberId id,
               const v1::Request& request) {
-  const absl::StatusOr<Job*> job = PrepareJob(state, request);
+  const absl::StatusOr<Job*> job =
+      PrepareJob(state, link.caller, request.join());
   if (!job.ok()) {
     // The tombstone keeps a delayed copy of the join from being admitted.
     Record record;
@@ -134,6 +146,7 @@ Member* Admit(State& state, Link& link, MemberId id,
   }
   Record record = NewRecord(**job);
   record.mutable_member()->set_id(id);
+  record.mutable_member()->set_identity(link.caller.identity);
   record.mutable_member()->set_order((*job)->saved.next_order());
   *record.mutable_member()->mutable_join() = request.join();
   Commit(state, std::move(record));

@@ -11,6 +11,7 @@
 #include "server/core/state.h"
 #include "wire/error.h"
 #include "wire/limits.h"
+#include "wire/text.h"
 
 namespace muster::core {
 namespace {
@@ -70,6 +71,9 @@ Coordinator::Coordinator(const Options& options, Records journal)
     GrantAmnesty(state, job);
     for (const auto& [order, member] : job.members) AwaitReturn(state, *member);
     state.MarkChanged(job);
+    state.Log(job, v1::Event::KIND_RESUMED,
+              absl::StrCat("job ", wire::Quote(name),
+                           " was taken up from the journal"));
   }
   SettleJobs(state);
 }
@@ -81,7 +85,7 @@ void Coordinator::Advance(Instant now) {
   const absl::Duration gap =
       std::max(now - std::exchange(last_advance_, now), absl::ZeroDuration());
   if (gap > state.options.heartbeat) {
-    for (auto& [name, job] : state.jobs) GrantAmnesty(state, job);
+    Pardon();
     return;
   }
   const Instant until = state.now + gap;
@@ -98,10 +102,15 @@ Instant Coordinator::NextAdvance() const {
                                   state_->options.heartbeat / 4);
 }
 
-Coordinator::LinkId Coordinator::Open() {
+void Coordinator::Pardon() {
+  for (auto& [name, job] : state_->jobs) GrantAmnesty(*state_, job);
+}
+
+Coordinator::LinkId Coordinator::Open(Caller caller) {
   const LinkId id = ++state_->last_link;
   Link& link = state_->links[id];
   link.id = id;
+  link.caller = std::move(caller);
   link.last_heard = state_->now;
   WatchLink(*state_, link);
   return id;
@@ -161,11 +170,13 @@ absl::Cord Coordinator::TakeFrame(LinkId id) {
   return link.outbox.TakeFrame();
 }
 
+bool Coordinator::HasFrame(LinkId id) const {
+  return !state_->links.at(id).outbox.empty();
+}
+
 void Coordinator::Stop(const absl::Status& reason) {
   for (auto& [id, link] : state_->links) {
-    if (!state_->options.journaled) SayGoodbye(*state_, link, reason);
-    link.closing = true;
-    state_->MarkChanged(link);
+    SayGoodbye(*state_, link, reason);
   }
 }
 
@@ -181,11 +192,17 @@ std::vector<Coordinator::LinkId> Coordinator::TakeChangedLinks() {
 }
 
 Coordinator::Records Coordinator::TakeRecords() {
+  state_->must_commit = false;
   return std::exchange(state_->records, {});
 }
 
-std::vector<std::string> Coordinator::TakeLog() {
-  return std::exchange(state_->log, {});
+bool Coordinator::MustCommit() const {
+  constexpr size_t kMostDeferred = 4096;
+  return state_->must_commit || state_->records.size() > kMostDeferred;
+}
+
+std::vector<v1::Event> Coordinator::TakeEvents() {
+  return std::exchange(state_->events, {});
 }
 
 Coordinator::Records Coordinator::Snapshot() const {
@@ -197,14 +214,9 @@ bool Coordinator::HasRanks() const {
       state_->jobs, [](const auto& entry) { return entry.second.seated > 0; });
 }
 
-absl::StatusOr<v1::StatusResponse> Coordinator::Status(
-    const v1::StatusRequest& request) {
-  return HandleStatus(*state_, request);
-}
-
-absl::StatusOr<v1::DrainResponse> Coordinator::Drain(
-    const v1::DrainRequest& request) {
-  absl::StatusOr<v1::DrainResponse> response = HandleDrain(*state_, request);
+absl::StatusOr<v1::OperatorResponse> Coordinator::Operate(
+    const v1::OperatorRequest& request, const Caller& caller) {
+  auto response = HandleOperator(*state_, caller, request);
   SettleJobs(*state_);
   return response;
 }

@@ -21,8 +21,8 @@ struct State;
 // time go in, frames and journal records come out. Nothing blocks, and nothing
 // is thread-safe. No input from a link can break it.
 //
-// After each event the caller must commit TakeRecords(), and only then write
-// frames to the links in TakeChangedLinks().
+// While MustCommit(), a frame or an answer that is taken from the core may
+// leave only once TakeRecords(), as of then or later, has been committed.
 class Coordinator {
  public:
   using LinkId = uint64_t;
@@ -44,9 +44,12 @@ class Coordinator {
   // latest: a longer gap counts as a stall, and is held against nobody.
   void Advance(Instant now);
   Instant NextAdvance() const;
+  // Says that clients have not been answered lately, through no fault of
+  // theirs.
+  void Pardon();
 
   // An id is valid from Open to Close.
-  LinkId Open();
+  LinkId Open(Caller caller = {});
   void Close(LinkId id);
 
   Input InputOf(LinkId id) const;
@@ -57,16 +60,17 @@ class Coordinator {
   // Returns the link's next frame, or nothing. Call it when the last one has
   // been written.
   absl::Cord TakeFrame(LinkId id);
+  bool HasFrame(LinkId id) const;
 
-  // Tells every link that the coordinator is stopping. Without a journal, that
-  // ends the members' waits with `reason`; with one, they dial again.
+  // Ends every member's waits with `reason`, and closes the links.
   void Stop(const absl::Status& reason);
 
   // Open links that may have frames to write or a new InputOf().
   std::vector<LinkId> TakeChangedLinks();
   Records TakeRecords();
-  // Lines about jobs that formed, failed or ended.
-  std::vector<std::string> TakeLog();
+  bool MustCommit() const;
+  // They have no time yet.
+  std::vector<v1::Event> TakeEvents();
 
   // Records that can replace all that TakeRecords() has returned.
   Records Snapshot() const;
@@ -74,9 +78,10 @@ class Coordinator {
   // Whether any member of any job holds a rank.
   bool HasRanks() const;
 
-  // NotFound for a job or host that is unknown.
-  absl::StatusOr<v1::StatusResponse> Status(const v1::StatusRequest& request);
-  absl::StatusOr<v1::DrainResponse> Drain(const v1::DrainRequest& request);
+  // Any call but `events`. NotFound for a job, host or rank that is unknown,
+  // and PermissionDenied for a job of another user, whether it exists or not.
+  absl::StatusOr<v1::OperatorResponse> Operate(
+      const v1::OperatorRequest& request, const Caller& caller = {});
 
  private:
   std::unique_ptr<State> state_;

@@ -33,7 +33,8 @@ std::vector<Member*> Select(const Job& job,
 
 void Reset(State& state, Job& job, bool ended) {
   if (!job.seats.empty()) {
-    state.log.push_back(StrCat("job ", wire::Quote(job.name), " has ended"));
+    state.Log(job, v1::Event::KIND_ENDED,
+              StrCat("job ", wire::Quote(job.name), " has ended"));
   }
   for (const auto& [order, member] : job.members) {
     DropFromStore(state, *member, *job.store);
@@ -54,7 +55,7 @@ void Reset(State& state, Job& job, bool ended) {
 // After the last ranked member has left, those who stood by are not needed.
 // Those who came once the leaving had begun are the name's next run.
 void FinishRun(State& state, Job& job) {
-  if (job.seats.empty() || job.seated > 0 || !job.last_leave_was_clean ||
+  if (job.seats.empty() || job.seated > 0 || !job.saved.finished() ||
       job.saved.closing_order() == 0) {
     return;
   }
@@ -203,7 +204,7 @@ void Settle(State& state, Job& job) {
   if (job.members.empty()) {
     job.tick.Cancel();
     // After a death or a drain the job's store is kept for those who come next.
-    if (job.seats.empty() || job.last_leave_was_clean) {
+    if (job.seats.empty() || job.saved.finished()) {
       Reset(state, job, /*ended=*/true);
     } else if (!job.expiry.pending()) {
       job.expiry.Set(state.timers, state.now + state.options.empty_job,

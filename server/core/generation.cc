@@ -148,9 +148,9 @@ void FormGeneration(State& state, Job& job, int size) {
     result.Append(own.SerializeAsString());
     Answer(state, {calls[rank]}, result, Keep::kYes);
   }
-  state.log.push_back(absl::StrCat("job ", wire::Quote(job.name),
-                                   " formed generation ", saved.generation(),
-                                   " of size ", size));
+  state.Log(job, v1::Event::KIND_FORMED,
+            absl::StrCat("job ", wire::Quote(job.name), " formed generation ",
+                         saved.generation(), " of size ", size));
 }
 
 }  // namespace muster::core

@@ -78,9 +78,10 @@ void FailGroup(State& state, Job& job, Group& group,
   }
   job.saved.set_last_failure(group.failure.message());
   SaveJob(state, job);
-  state.log.push_back(absl::StrCat("generation ", job.saved.generation(),
-                                   " of job ", wire::Quote(job.name),
-                                   " failed: ", group.failure.message()));
+  state.Log(job, v1::Event::KIND_FAILED,
+            absl::StrCat("generation ", job.saved.generation(), " of job ",
+                         wire::Quote(job.name),
+                         " failed: ", group.failure.message()));
   for (auto& [id, each] : job.groups) EndWaits(state, job, each, group.failure);
   FailStoreWaits(state, job, *job.store, group.failure);
 }

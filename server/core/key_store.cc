@@ -6,18 +6,13 @@
 namespace muster::core {
 namespace {
 
-// Takes over a large string's buffer, and copies a small one.
-absl::Cord TakeValue(KeyStore::Change& change) {
-  return absl::Cord(std::move(*change.mutable_value()));
-}
-
 // A watch holds its last result until it asks for the next, and may fall as far
 // behind again.
 constexpr size_t kMaxWatchBytes = 2 * KeyStore::kMostChangeBytes;
 
 }  // namespace
 
-std::vector<Call> KeyStore::Apply(Change& change) {
+std::vector<Call> KeyStore::Apply(const Change& change) {
   const std::string& key = change.key();
   const Call watch{change.owner(), change.watch()};
   switch (change.kind()) {
@@ -34,7 +29,7 @@ std::vector<Call> KeyStore::Apply(Change& change) {
         if (entry.owner != 0) owned_.emplace(entry.owner, key);
       }
       Charge(change.value().size());
-      entry.value.Append(TakeValue(change));
+      entry.value.Append(change.value());
       return Publish(key, &entry.value);
     }
     case Change::KIND_ERASE:
@@ -42,7 +37,7 @@ std::vector<Call> KeyStore::Apply(Change& change) {
       return Publish(key, nullptr);
     case Change::KIND_PUSH:
       Charge(key.size() + change.value().size() + kOverhead);
-      queues_[key].push_back(TakeValue(change));
+      queues_[key].push_back(change.value());
       break;
     case Change::KIND_POP: {
       std::deque<absl::Cord>& queue = queues_.at(key);
@@ -54,6 +49,14 @@ std::vector<Call> KeyStore::Apply(Change& change) {
     case Change::KIND_WATCH:
       AddWatch(change);
       break;
+    case Change::KIND_UNREAD: {
+      const auto unread =
+          std::make_shared<const Unread>(change.value(), ++published_);
+      for (int i = 0; i + 1 < change.readers_size(); i += 2) {
+        Log(watches_.at({change.readers(i), change.readers(i + 1)}), unread);
+      }
+      break;
+    }
     case Change::KIND_TRIM:
       Trim(watches_.at(watch), change.position());
       break;
@@ -86,9 +89,7 @@ void KeyStore::AddWatch(const Change& change) {
   watch.prefix = change.key();
   watch.position = change.position();
   watch.overflowed = change.overflowed();
-  for (const std::string& encoded : change.changes()) {
-    Log(watch, std::make_shared<const absl::Cord>(encoded));
-  }
+
   Charge(watch.prefix.size() + kOverhead);
   by_prefix_[watch.prefix.size()][watch.prefix].insert(id);
 }
@@ -97,16 +98,15 @@ void KeyStore::Trim(Watch& watch, uint64_t position) {
   for (; watch.position < position && !watch.changes.empty();
        ++watch.position) {
     const auto& change = watch.changes.front();
-    watch.bytes -= change->size() + kOverhead;
-    Refund(kOverhead + (change.use_count() == 1 ? change->size() : 0));
+    watch.bytes -= change->field.size() + kOverhead;
+    Refund(kOverhead + (change.use_count() == 1 ? change->field.size() : 0));
     watch.changes.pop_front();
   }
 }
 
-void KeyStore::Log(Watch& watch,
-                   const std::shared_ptr<const absl::Cord>& change) {
-  Charge(kOverhead + (change.use_count() == 1 ? change->size() : 0));
-  watch.bytes += change->size() + kOverhead;
+void KeyStore::Log(Watch& watch, const std::shared_ptr<const Unread>& change) {
+  Charge(kOverhead + (change.use_count() == 1 ? change->field.size() : 0));
+  watch.bytes += change->field.size() + kOverhead;
   watch.changes.push_back(change);
 }
 
@@ -130,7 +130,8 @@ std::vector<Call> KeyStore::Publish(const std::string& key,
   absl::Cord field;
   wire::AppendField(field, v1::Result::kChangesFieldNumber, change);
   const size_t bytes = field.size() + kOverhead;
-  const auto shared = std::make_shared<const absl::Cord>(std::move(field));
+  const auto shared =
+      std::make_shared<const Unread>(std::move(field), ++published_);
   for (const Call id : told) {
     Watch& watch = watches_.at(id);
     watch.overflowed = watch.overflowed || watch.bytes + bytes > kMaxWatchBytes;
@@ -145,7 +146,7 @@ void KeyStore::Snapshot(absl::FunctionRef<void(Change)> emit) const {
     Change change;
     change.set_kind(kind);
     change.set_key(key);
-    change.set_value(std::string(value));
+    change.set_value(value);
     change.set_owner(owner);
     return change;
   };
@@ -158,16 +159,21 @@ void KeyStore::Snapshot(absl::FunctionRef<void(Change)> emit) const {
     }
   }
   // Watches come last, so that they do not see the keys above as changes.
+  absl::btree_map<uint64_t, Change> unread;
   for (const auto& [id, watch] : watches_) {
     Change change = make(Change::KIND_WATCH, watch.prefix, {}, id.member);
     change.set_watch(id.number);
     change.set_position(watch.position);
     change.set_overflowed(watch.overflowed);
-    for (const auto& encoded : watch.changes) {
-      change.add_changes(std::string(*encoded));
-    }
     emit(std::move(change));
+    for (const auto& each : watch.changes) {
+      auto [it, added] = unread.try_emplace(each->order);
+      if (added) it->second = make(Change::KIND_UNREAD, "", each->field, 0);
+      it->second.add_readers(id.member);
+      it->second.add_readers(id.number);
+    }
   }
+  for (auto& [order, change] : unread) emit(std::move(change));
 }
 
 const KeyStore::Entry* KeyStore::Find(std::string_view key) const {
@@ -201,16 +207,6 @@ std::vector<uint64_t> KeyStore::WatchesOf(MemberId member) const {
     numbers.push_back(it->first.number);
   }
   return numbers;
-}
-
-void KeyStore::Charge(size_t bytes) {
-  bytes_ += bytes;
-  job_bytes_ += bytes;
-}
-
-void KeyStore::Refund(size_t bytes) {
-  bytes_ -= bytes;
-  job_bytes_ -= bytes;
 }
 
 }  // namespace muster::core

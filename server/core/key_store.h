@@ -17,17 +17,25 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/cord.h"
 #include "muster/journal/v1/journal.pb.h"
+#include "wire/frames.h"
 #include "wire/limits.h"
 
 namespace muster::core {
 
 using MemberId = uint64_t;
 
-// One request of one member.
-struct Call {
-  MemberId member = 0;
-  uint64_t number = 0;
-  auto operator<=>(const Call&) const = default;
+using wire::Call;
+
+// Bytes in use, which count towards `parent` too.
+struct Meter {
+  size_t bytes = 0;
+  Meter* parent = nullptr;
+
+  void Add(ptrdiff_t more) {
+    for (Meter* meter = this; meter != nullptr; meter = meter->parent) {
+      meter->bytes += more;
+    }
+  }
 };
 
 // The contents of one store: keys, queues and watches. It knows nothing of
@@ -49,25 +57,30 @@ class KeyStore {
   };
   using Entries = absl::btree_map<std::string, Entry>;
 
+  // An encoded Result.changes field, which is held and charged once for all the
+  // watches that have yet to pass it.
+  struct Unread {
+    absl::Cord field;
+    uint64_t order = 0;
+  };
+
   struct Watch {
     std::string prefix;
     uint64_t position = 0;  // Of changes.front().
-    // Each is an encoded Result.changes field, which is held and charged once
-    // for all the watches that saw it.
-    std::deque<std::shared_ptr<const absl::Cord>> changes;
+    std::deque<std::shared_ptr<const Unread>> changes;
     size_t bytes = 0;
     bool overflowed = false;
   };
 
-  // Keeps `job_bytes`, which must outlive the store, up to date.
-  explicit KeyStore(size_t& job_bytes) : job_bytes_(job_bytes) {}
+  // Keeps `job`, which must outlive the store, up to date.
+  explicit KeyStore(Meter& job) : meter_{.parent = &job} {}
   KeyStore(const KeyStore&) = delete;
   KeyStore& operator=(const KeyStore&) = delete;
-  ~KeyStore() { job_bytes_ -= bytes_; }
+  ~KeyStore() { Refund(meter_.bytes); }
 
   // The only way to change the store, so that a replay gives the same one.
-  // Takes the value out of `change`. Returns the watches that saw it.
-  std::vector<Call> Apply(Change& change);
+  // Returns the watches that saw it.
+  std::vector<Call> Apply(const Change& change);
 
   // Emits changes that rebuild the store.
   void Snapshot(absl::FunctionRef<void(Change)> emit) const;
@@ -85,13 +98,13 @@ class KeyStore {
   void Erase(const std::string& key);
   void AddWatch(const Change& change);
   void Trim(Watch& watch, uint64_t position);
-  void Log(Watch& watch, const std::shared_ptr<const absl::Cord>& change);
+  void Log(Watch& watch, const std::shared_ptr<const Unread>& change);
   std::vector<Call> Publish(const std::string& key, const absl::Cord* value);
-  void Charge(size_t bytes);
-  void Refund(size_t bytes);
+  void Charge(size_t bytes) { meter_.Add(static_cast<ptrdiff_t>(bytes)); }
+  void Refund(size_t bytes) { meter_.Add(-static_cast<ptrdiff_t>(bytes)); }
 
-  size_t& job_bytes_;
-  size_t bytes_ = 0;
+  Meter meter_;
+  uint64_t published_ = 0;
   Entries entries_;
   absl::btree_set<std::pair<MemberId, std::string>> owned_;
   std::map<std::string, std::deque<absl::Cord>, std::less<>> queues_;

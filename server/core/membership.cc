@@ -69,8 +69,12 @@ void Remove(State& state, Member& member, Seat::State to,
     }
     ReleaseAll(state, member);
     // One who is drained, or leaves between generations, has not finished.
-    job.last_leave_was_clean =
+    const bool finished =
         to == Seat::STATE_LEFT && was_present && !member.saved.departing();
+    if (finished != job.saved.finished()) {
+      job.saved.set_finished(finished);
+      SaveJob(state, job);
+    }
   }
   state.MarkChanged(job);
 

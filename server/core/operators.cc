@@ -1,15 +1,14 @@
 #include "server/core/operators.h"
 
-#include <algorithm>
-#include <map>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "server/core/config.h"
-#include "server/core/describe.h"
+#include "server/core/access.h"
+#include "server/core/groups.h"
 #include "server/core/membership.h"
-#include "server/core/progress.h"
+#include "server/core/records.h"
+#include "server/core/status.h"
 #include "wire/error.h"
 #include "wire/limits.h"
 #include "wire/text.h"
@@ -17,152 +16,165 @@
 namespace muster::core {
 namespace {
 
-constexpr int kMostEntries = 16;
+using absl::StrCat;
+using Members = std::vector<Member*>;
 
-absl::StatusOr<std::vector<Job*>> SelectJobs(State& state,
-                                             const std::string& name) {
-  std::vector<Job*> jobs;
-  for (auto& [each, job] : state.jobs) {
+std::string Who(const Caller& caller) {
+  return caller.identity.empty()
+             ? "an operator"
+             : StrCat("user ", wire::Quote(caller.identity));
+}
+
+void LogAct(State& state, const Caller& caller, const Job& job,
+            std::string_view act) {
+  state.Log(job, v1::Event::KIND_OPERATOR,
+            StrCat(Who(caller), " ", act, " job ", wire::Quote(job.name)));
+}
+
+// Does `act` to the members on the host, and returns how many there were.
+absl::StatusOr<size_t> OnHost(State& state, const Caller& caller,
+                              const std::vector<Job*>& jobs,
+                              const std::string& host, std::string_view verb,
+                              const auto& act) {
+  size_t count = 0;
+  for (const Job* job : jobs) {
+    Members members;
+    for (const auto& [order, member] : job->members) {
+      if (!member->is_launcher() && member->join().host() == host) {
+        members.push_back(member);
+      }
+    }
+    if (members.empty()) continue;
+    LogAct(state, caller, *job,
+           StrCat(verb, " host ", wire::Quote(host), " in"));
+    for (Member* member : members) act(*member);
+    count += members.size();
+  }
+  if (count > 0) return count;
+  return absl::NotFoundError(
+      StrCat("no member is on host ", wire::Quote(host)));
+}
+
+absl::Status Status(State& state, const Caller& caller,
+                    const v1::StatusRequest& request,
+                    v1::StatusResponse& response) {
+  MUSTER_ASSIGN_OR_RETURN(
+      const auto jobs,
+      SelectJobs(state, caller, request.job(), Purpose::kRead));
+  for (Job* job : jobs) {
     // Programs that never join leave the launchers' own job as the only one.
-    const bool unused = job.launchers > 0 && job.seats.empty() &&
-                        std::ssize(job.members) == job.launchers;
-    if (!unused && (name.empty() || each == name ||
-                    each == absl::StrCat(name, wire::kHostsSuffix))) {
-      jobs.push_back(&job);
-    }
+    const bool unused = job->launchers > 0 && job->seats.empty() &&
+                        std::ssize(job->members) == job->launchers;
+    if (!unused) *response.add_jobs() = StatusOf(state, *job, request.map());
   }
-  if (jobs.empty() && !name.empty()) {
-    return absl::NotFoundError(
-        absl::StrCat("there is no job ", wire::Quote(name)));
-  }
-  return jobs;
+  return absl::OkStatus();
 }
 
-// Keeps the entries with the largest `key`.
-template <typename Entries, typename Key>
-void KeepWorst(Entries& entries, Key key) {
-  std::stable_sort(
-      entries.begin(), entries.end(),
-      [&](const auto& a, const auto& b) { return key(a) > key(b); });
-  while (entries.size() > kMostEntries) entries.RemoveLast();
+absl::Status Drain(State& state, const Caller& caller,
+                   const v1::DrainRequest& request,
+                   v1::DrainResponse& response) {
+  MUSTER_ASSIGN_OR_RETURN(
+      const auto jobs,
+      SelectJobs(state, caller, request.job(), Purpose::kChange));
+  MUSTER_ASSIGN_OR_RETURN(
+      const size_t count,
+      OnHost(state, caller, jobs, request.host(), "drained",
+             [&](Member& member) { MarkDeparting(state, member); }));
+  response.set_members(count);
+  return absl::OkStatus();
 }
 
-void AddWaits(State& state, Job& job, v1::JobStatus& status) {
-  struct Waiters {
-    absl::btree_set<int> ranks;
-    absl::btree_set<std::string> others;  // On whose behalf ranks wait.
-    Instant since = kNever;
+absl::Status Evict(State& state, const Caller& caller,
+                   const v1::EvictRequest& request,
+                   v1::EvictResponse& response) {
+  if (request.job().empty() ||
+      request.ranks().empty() == request.host().empty()) {
+    return wire::Invalid("an eviction needs a job, and either ranks or a host");
+  }
+  MUSTER_ASSIGN_OR_RETURN(
+      const auto jobs,
+      SelectJobs(state, caller, request.job(), Purpose::kChange));
+  const auto evict = [&](Member& member) {
+    RemoveDead(state, member, StrCat("was evicted by ", Who(caller)));
   };
-  std::map<std::string, Waiters> by_call;
-  const auto note = [&](std::string call, int rank, Instant since) {
-    Waiters& waiters = by_call[std::move(call)];
-    waiters.ranks.insert(rank);
-    waiters.since = std::min(waiters.since, since);
-    return &waiters;
-  };
-  for (const auto& [order, member] : job.members) {
-    if (member->rank < 0) continue;
-    for (const auto& [number, parked] : member->parked) {
-      Group* group = job.FindGroup(parked.group);
-      std::string call = "Rejoin()";
-      std::string waiter;
-      if (parked.kind == Parked::Kind::kRound) {
-        call = Describe(
-            group->rounds.at(parked.round).arrivals.begin()->second.arrive);
-      } else if (parked.kind == Parked::Kind::kStore) {
-        const Store& store = group != nullptr ? group->store : *job.store;
-        const Store::Wait& wait = store.waits.at({member->id(), number});
-        call = Describe(wait);
-        waiter = wire::Printable(wait.op.waiter(), wire::kMaxName);
-      }
-      // A launcher's own calls would only hide those of its workers.
-      if (waiter.empty() && job.name.ends_with(wire::kHostsSuffix)) continue;
-      Waiters* waiters = note(std::move(call), member->rank, parked.since);
-      if (!waiter.empty()) waiters->others.insert(waiter);
+  if (!request.host().empty()) {
+    MUSTER_ASSIGN_OR_RETURN(
+        const size_t count,
+        OnHost(state, caller, jobs, request.host(), "evicted", evict));
+    response.set_members(count);
+    return absl::OkStatus();
+  }
+  const Job& job = *jobs.front();
+  const absl::btree_set<uint32_t> ranks(request.ranks().begin(),
+                                        request.ranks().end());
+  Members members;
+  for (const uint32_t rank : ranks) {
+    Member* member = rank < job.seats.size()
+                         ? state.FindMember(job.seats[rank].member())
+                         : nullptr;
+    if (member == nullptr) {
+      return absl::NotFoundError(StrCat(
+          "no member of job ", wire::Quote(job.name), " has rank ", rank,
+          job.seats.empty() ? "; workers that do not join are evicted by host"
+                            : ""));
     }
+    members.push_back(member);
   }
-  for (const auto& [id, group] : job.groups) {
-    for (const auto& [rank, position] : group.positions) {
-      if (position.mark.unfinished() && !position.final && group.failure.ok()) {
-        note(position.mark.call(), position.world_rank, position.since);
-      }
-    }
-  }
-  for (const auto& [call, waiters] : by_call) {
-    v1::Waiting& waiting = *status.add_waiting();
-    waiting.set_call(call);
-    waiting.set_ranks(
-        waiters.others.empty()
-            ? wire::FormatRanks({waiters.ranks.begin(), waiters.ranks.end()})
-            : wire::FormatList({waiters.others.begin(), waiters.others.end()},
-                               waiters.others.size()));
-    waiting.set_seconds(absl::ToDoubleSeconds(state.now - waiters.since));
-  }
-  KeepWorst(*status.mutable_waiting(), std::mem_fn(&v1::Waiting::seconds));
+  LogAct(state, caller, job,
+         StrCat("evicted ", wire::FormatRanks({ranks.begin(), ranks.end()}),
+                " in"));
+  for (Member* member : members) evict(*member);
+  response.set_members(members.size());
+  return absl::OkStatus();
 }
 
-v1::JobStatus StatusOf(State& state, Job& job) {
-  v1::JobStatus status;
-  status.set_name(job.name);
-  status.set_generation(job.saved.generation());
-  status.set_size(job.seats.size());
-  status.set_unranked(job.members.size() - job.seated - job.launchers);
-  status.set_last_failure(job.saved.last_failure());
-  if (!IsRunning(job)) status.set_forming(DescribeShortfall(job).text);
-  AddWaits(state, job, status);
-  if (job.name.ends_with(wire::kHostsSuffix)) return status;
-  for (const Lag& lag : FindLags(state, job)) {
-    if (status.behind_size() == kMostEntries) break;
-    v1::Behind& behind = *status.add_behind();
-    behind.set_rank(lag.world_rank);
-    behind.set_host(job.seats[lag.world_rank].info().host());
-    behind.set_call(lag.call);
-    const Link* link =
-        state.members.at(job.seats[lag.world_rank].member()).link;
-    behind.set_silent(link == nullptr ||
-                      state.now >
-                          link->last_heard + 2 * state.options.heartbeat);
-    behind.set_seconds(absl::ToDoubleSeconds(lag.duration));
+absl::Status Cancel(State& state, const Caller& caller,
+                    const v1::CancelRequest& request,
+                    v1::CancelResponse& response) {
+  MUSTER_RETURN_IF_ERROR(wire::CheckName("the job's name", request.job()));
+  MUSTER_ASSIGN_OR_RETURN(
+      const auto jobs,
+      SelectJobs(state, caller, request.job(), Purpose::kChange));
+  const absl::Status cause = absl::FailedPreconditionError(StrCat(
+      "job ", wire::Quote(request.job()), " was cancelled by ", Who(caller)));
+  for (Job* job : jobs) {
+    LogAct(state, caller, *job, "cancelled");
+    // First, so that no wait blames the member that happens to go first.
+    if (Group* world = job->FindGroup(wire::kWorld)) {
+      FailGroup(state, *job, *world, cause);
+    }
+    response.set_members(response.members() + job->members.size() -
+                         job->launchers);
+    while (!job->members.empty()) {
+      RemoveCleanly(state, *job->members.begin()->second, "was cancelled",
+                    cause);
+    }
+    job->saved.set_finished(true);
+    SaveJob(state, *job);
+    state.MarkChanged(*job);
   }
-  for (size_t rank = 0; rank < job.paces.size(); ++rank) {
-    if (!IsPersistentlySlow(job.paces[rank])) continue;
-    v1::Slow& slow = *status.add_slow();
-    slow.set_rank(rank);
-    slow.set_host(job.seats[rank].info().host());
-    slow.set_share(job.paces[rank].share);
-  }
-  KeepWorst(*status.mutable_slow(), std::mem_fn(&v1::Slow::share));
-  return status;
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<v1::StatusResponse> HandleStatus(
-    State& state, const v1::StatusRequest& request) {
-  MUSTER_ASSIGN_OR_RETURN(const auto jobs, SelectJobs(state, request.job()));
-  v1::StatusResponse response;
-  for (Job* job : jobs) *response.add_jobs() = StatusOf(state, *job);
-  return response;
-}
-
-absl::StatusOr<v1::DrainResponse> HandleDrain(State& state,
-                                              const v1::DrainRequest& request) {
-  MUSTER_ASSIGN_OR_RETURN(const auto jobs, SelectJobs(state, request.job()));
-  std::vector<Member*> members;
-  for (const Job* job : jobs) {
-    for (const auto& [order, member] : job->members) {
-      if (!member->is_launcher() && member->join().host() == request.host()) {
-        members.push_back(member);
-      }
-    }
+absl::StatusOr<v1::OperatorResponse> HandleOperator(
+    State& state, const Caller& caller, const v1::OperatorRequest& request) {
+  v1::OperatorResponse response;
+  absl::Status status =
+      absl::UnimplementedError("the coordinator does not know this call");
+  if (request.has_status()) {
+    status =
+        Status(state, caller, request.status(), *response.mutable_status());
+  } else if (request.has_drain()) {
+    status = Drain(state, caller, request.drain(), *response.mutable_drain());
+  } else if (request.has_evict()) {
+    status = Evict(state, caller, request.evict(), *response.mutable_evict());
+  } else if (request.has_cancel()) {
+    status =
+        Cancel(state, caller, request.cancel(), *response.mutable_cancel());
   }
-  if (members.empty()) {
-    return absl::NotFoundError(
-        absl::StrCat("no member is on host ", wire::Quote(request.host())));
-  }
-  for (Member* member : members) MarkDeparting(state, *member);
-  v1::DrainResponse response;
-  response.set_members(members.size());
+  MUSTER_RETURN_IF_ERROR(status);
   return response;
 }
 

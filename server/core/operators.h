@@ -8,13 +8,9 @@
 
 namespace muster::core {
 
-// NotFound if the request names a job that does not exist.
-absl::StatusOr<v1::StatusResponse> HandleStatus(
-    State& state, const v1::StatusRequest& request);
-
-// NotFound if no member is on the host.
-absl::StatusOr<v1::DrainResponse> HandleDrain(State& state,
-                                              const v1::DrainRequest& request);
+// As Coordinator::Operate.
+absl::StatusOr<v1::OperatorResponse> HandleOperator(
+    State& state, const Caller& caller, const v1::OperatorRequest& request);
 
 }  // namespace muster::core
 

@@ -3,10 +3,25 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "absl/time/time.h"
 
 namespace muster::core {
+
+// Who is at the other end of a link or a call. Unless the daemon is shared, all
+// callers are one operator with no name.
+struct Caller {
+  std::string identity;
+  bool is_operator = true;
+};
+
+// What one identity's jobs may have together, on a shared daemon.
+struct Quota {
+  size_t jobs = 1024;
+  size_t members = 1 << 18;
+  size_t store_bytes = size_t{8} << 30;
+};
 
 // A coordinator's timing and limits. docs/limits.md explains each.
 struct Options {
@@ -29,6 +44,8 @@ struct Options {
   // What one member may pin in waiting requests and unacknowledged results.
   size_t max_member_bytes = size_t{5} << 30;
   size_t max_jobs = 1 << 16;
+  size_t max_total_store_bytes = SIZE_MAX;
+  Quota quota;
 
   bool embedded = false;
   // Whether the coordinator produces journal records.

@@ -49,6 +49,7 @@ Position* Update(const State& state, Member& member, const v1::Mark& mark) {
   position.mark = mark;
   position.mark.set_call(wire::Printable(mark.call(), wire::kMaxName));
   position.world_rank = member.rank;
+  job.paces[member.rank].reporting = true;
   return &position;
 }
 

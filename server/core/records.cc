@@ -10,6 +10,11 @@ namespace {
 
 constexpr size_t kMostTombstones = 1024;
 
+Record& Journal(State& state, Record record = {}) {
+  state.must_commit = true;
+  return state.records.emplace_back(std::move(record));
+}
+
 bool IsGone(const Seat& seat) {
   return seat.state() == Seat::STATE_LEFT || seat.state() == Seat::STATE_DEAD;
 }
@@ -28,6 +33,7 @@ void Index(State& state, Member& member, int sign) {
     index.erase(it);
   };
   update(job.members, member.saved.order(), &member);
+  job.account->members += sign;
   if (join.has_rank()) update(job.stated_ranks, join.rank(), &member);
   if (join.has_slot()) {
     update(state.slot_members,
@@ -69,7 +75,7 @@ void ApplyTombstone(State& state, const journal::v1::Tombstone& tombstone) {
 }
 
 void AddGroup(State& state, Job& job, GroupId id, std::vector<int> ranks) {
-  Group& group = job.groups.try_emplace(id, id, job.store_bytes).first->second;
+  Group& group = job.groups.try_emplace(id, id, job.stored).first->second;
   group.world_ranks = std::move(ranks);
   int rank = 0;
   for (const int world_rank : group.world_ranks) {
@@ -131,9 +137,10 @@ void ApplyFailedRound(Group& group, const journal::v1::FailedRound& saved) {
   if (round.told.size() >= round.size) group.failed_rounds.erase(it);
 }
 
-void ApplyResult(Member& member, uint64_t number, const absl::Cord& result) {
+void ApplyResult(Member& member, uint64_t number,
+                 const std::shared_ptr<const absl::Cord>& result) {
   member.results.emplace_hint(member.results.end(), number, result);
-  member.pinned_bytes += result.size();
+  member.pinned_bytes += result->size();
 }
 
 void ApplyAcknowledged(Member& member, uint64_t first, uint64_t last) {
@@ -141,7 +148,7 @@ void ApplyAcknowledged(Member& member, uint64_t first, uint64_t last) {
   auto begin = member.results.lower_bound(first);
   auto end = begin;
   for (; end != member.results.end() && end->first <= last; ++end) {
-    member.pinned_bytes -= end->second.size();
+    member.pinned_bytes -= end->second->size();
   }
   member.results.erase(begin, end);
 }
@@ -151,8 +158,11 @@ void ApplyToJob(State& state, Job& job, Record& record) {
   switch (record.change_case()) {
     case Record::kJobReset:
       ApplyGeneration(state, job, {});
-      job.store.emplace(wire::kJobScope, job.store_bytes);
-      if (record.job_reset().ended()) state.jobs.erase(record.job());
+      job.store.emplace(wire::kJobScope, job.stored);
+      if (record.job_reset().ended()) {
+        --job.account->jobs;
+        state.jobs.erase(record.job());
+      }
       break;
     case Record::kGeneration: {
       auto& seats = *record.mutable_generation()->mutable_seats();
@@ -185,8 +195,7 @@ void ApplyToJob(State& state, Job& job, Record& record) {
       ApplyFailedRound(*group, record.failed_round());
       break;
     case Record::kStore:
-      (group != nullptr ? group->store : *job.store)
-          .data.Apply(*record.mutable_store());
+      (group != nullptr ? group->store : *job.store).data.Apply(record.store());
       break;
     default:
       break;
@@ -206,16 +215,22 @@ void Apply(State& state, Record& record) {
   switch (record.change_case()) {
     case Record::kJobState: {
       Job& job = state.jobs[record.job()];
+      job.saved = std::move(*record.mutable_job_state());
+      if (job.store) break;
       job.name = record.job();
-      job.saved = record.job_state();
-      if (!job.store) job.store.emplace(wire::kJobScope, job.store_bytes);
+      job.account = &state.accounts[job.saved.owner()];
+      ++job.account->jobs;
+      job.account->stored.parent = &state.stored;
+      job.stored.parent = &job.account->stored;
+      job.store.emplace(wire::kJobScope, job.stored);
       break;
     }
     case Record::kTombstone:
       ApplyTombstone(state, record.tombstone());
       break;
     case Record::kResult: {
-      const absl::Cord result(record.result().result());
+      const auto result =
+          std::make_shared<const absl::Cord>(record.result().result());
       for (int i = 0; i < record.result().members_size(); ++i) {
         ApplyResult(state.members.at(record.result().members(i)),
                     record.result().numbers(i), result);
@@ -236,26 +251,27 @@ void Apply(State& state, Record& record) {
 }
 
 void Commit(State& state, Record record) {
-  if (state.options.journaled) state.records.push_back(record);
+  if (state.options.journaled) Journal(state, record);
   Apply(state, record);
 }
 
 void SaveJob(State& state, const Job& job) {
   if (!state.options.journaled) return;
-  *state.records.emplace_back(NewRecord(job)).mutable_job_state() = job.saved;
+  *Journal(state, NewRecord(job)).mutable_job_state() = job.saved;
 }
 
 void KeepResult(State& state, absl::Span<const Call> calls,
                 const absl::Cord& result) {
   journal::v1::KeptResult* kept = nullptr;
   if (state.options.journaled) {
-    kept = state.records.emplace_back().mutable_result();
-    kept->set_result(std::string(result));
+    kept = Journal(state).mutable_result();
+    kept->set_result(result);
   }
+  const auto shared = std::make_shared<const absl::Cord>(result);
   for (const Call call : calls) {
     Member* member = state.FindMember(call.member);
     if (member == nullptr) continue;
-    ApplyResult(*member, call.number, result);
+    ApplyResult(*member, call.number, shared);
     if (kept == nullptr) continue;
     kept->add_members(call.member);
     kept->add_numbers(call.number);
@@ -273,10 +289,9 @@ void KeepAcknowledged(State& state, Member& member, uint64_t first,
 }
 
 std::vector<Call> ChangeStore(State& state, const Job& job, Store& store,
-                              KeyStore::Change& change) {
+                              const KeyStore::Change& change) {
   if (state.options.journaled) {
-    *state.records.emplace_back(NewRecord(job, store.group)).mutable_store() =
-        change;
+    *Journal(state, NewRecord(job, store.group)).mutable_store() = change;
   }
   return store.data.Apply(change);
 }

@@ -32,7 +32,7 @@ void KeepAcknowledged(State& state, Member& member, uint64_t first,
                       uint64_t last);
 // Returns the watches that saw the change.
 std::vector<Call> ChangeStore(State& state, const Job& job, Store& store,
-                              KeyStore::Change& change);
+                              const KeyStore::Change& change);
 
 // Returns records that rebuild the journaled state. Equal states give equal
 // records.

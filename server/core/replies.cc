@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "absl/container/inlined_vector.h"
-#include "google/protobuf/io/coded_stream.h"
 #include "server/core/records.h"
 #include "wire/error.h"
 
@@ -63,37 +61,7 @@ void Send(State& state, absl::Span<const Call> calls,
 
 void SendOn(State& state, Link& link, absl::Span<const Call> calls,
             const absl::Cord& result) {
-  // Reply and the field around it are encoded by hand, so that `result` is
-  // shared rather than copied. Each tag is a field's number and wire type.
-  using Out = google::protobuf::io::CodedOutputStream;
-  constexpr uint8_t kReplies = v1::ServerFrame::kRepliesFieldNumber << 3 | 2;
-  constexpr uint8_t kMember = v1::Reply::kMembersFieldNumber << 3 | 1;
-  constexpr uint8_t kNumber = v1::Reply::kNumbersFieldNumber << 3;
-  constexpr uint8_t kResult = v1::Reply::kResultFieldNumber << 3 | 2;
-  constexpr size_t kMostPerField = 11;
-
-  size_t size = 1 + Out::VarintSize64(result.size()) + result.size();
-  for (const Call call : calls) {
-    size += 2 + sizeof(call.member) + Out::VarintSize64(call.number);
-  }
-  absl::InlinedVector<uint8_t, 4 * kMostPerField> head((2 + 2 * calls.size()) *
-                                                       kMostPerField);
-  uint8_t* end = head.data();
-  *end++ = kReplies;
-  end = Out::WriteVarint64ToArray(size, end);
-  for (const Call call : calls) {
-    *end++ = kMember;
-    end = Out::WriteLittleEndian64ToArray(call.member, end);
-    *end++ = kNumber;
-    end = Out::WriteVarint64ToArray(call.number, end);
-  }
-  *end++ = kResult;
-  end = Out::WriteVarint64ToArray(result.size(), end);
-
-  absl::Cord message(std::string_view(
-      reinterpret_cast<const char*>(head.data()), end - head.data()));
-  message.Append(result);
-  link.outbox.Push(std::move(message));
+  link.outbox.Push(wire::EncodeReply(calls, result));
   state.MarkChanged(link);
 }
 

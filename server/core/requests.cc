@@ -74,6 +74,17 @@ void Resume(State& state, Link& link, Member& member,
             const v1::Resume& resume) {
   const MemberId id = member.id();
   member.attempt = resume.attempt();
+  if (resume.answered() != 0 && !member.results.contains(resume.answered()) &&
+      !member.acknowledged.Contains(resume.answered())) {
+    v1::Notice notice;
+    *notice.mutable_forgotten() = wire::ToProto(absl::DataLossError(
+        "the coordinator has lost calls that it had answered: it has restarted "
+        "from an old copy of its state"));
+    SendOn(state, link, {{id, 0}}, NoticeResult(std::move(notice)));
+    RemoveDead(state, member,
+               "had been told things that the coordinator has since lost");
+    return;
+  }
   Attach(state, member, link);
   RetellFailures(state, member);
   std::vector<uint64_t> open(resume.open().begin(), resume.open().end());
@@ -186,6 +197,13 @@ void BeginBatch(State& state, Link& link, const v1::Batch& batch) {
     if (!joining || state.tombstones.contains(id)) TurnAway(state, link, batch);
     return;
   }
+  if (member->saved.identity() != link.caller.identity) {
+    v1::Notice notice;
+    *notice.mutable_out() = wire::ToProto(absl::PermissionDeniedError(
+        "this member joined with the credential of another user"));
+    SendOn(state, link, {{id, 0}}, NoticeResult(std::move(notice)));
+    return;
+  }
   // A replayed member has no link and attempt 0, so any resume takes it.
   if (batch.has_resume() && batch.resume().attempt() > member->attempt) {
     Resume(state, link, *member, batch.resume());
@@ -216,7 +234,7 @@ void HandleRequest(State& state, Link& link, const v1::Batch& batch,
     return;
   }
   if (auto kept = member->results.find(number); kept != member->results.end()) {
-    Send(state, {{id, number}}, kept->second);
+    Send(state, {{id, number}}, *kept->second);
   } else if (!member->parked.contains(number)) {
     Dispatch(state, *member, request);
     EvictIfOverdrawn(state, id);

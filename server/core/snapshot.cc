@@ -24,11 +24,18 @@ void SnapshotMember(const Member& member, std::vector<Record>& out) {
     acknowledged.add_bounds(first);
     acknowledged.add_bounds(last);
   }
-  for (const auto& [number, result] : member.results) {
-    auto& kept = *out.emplace_back().mutable_result();
-    kept.add_members(member.id());
-    kept.add_numbers(number);
-    kept.set_result(std::string(result));
+}
+
+void SnapshotResults(const Job& job, std::vector<Record>& out) {
+  absl::flat_hash_map<const absl::Cord*, size_t> places;
+  for (const auto& [order, member] : job.members) {
+    for (const auto& [number, result] : member->results) {
+      auto [place, added] = places.emplace(result.get(), out.size());
+      if (added) out.emplace_back().mutable_result()->set_result(*result);
+      auto& kept = *out[place->second].mutable_result();
+      kept.add_members(member->id());
+      kept.add_numbers(number);
+    }
   }
 }
 
@@ -71,6 +78,7 @@ std::vector<Record> Snapshot(const State& state) {
     for (const auto& [order, member] : job.members) {
       SnapshotMember(*member, out);
     }
+    SnapshotResults(job, out);
     out.emplace_back(NewRecord(job))
         .mutable_generation()
         ->mutable_seats()

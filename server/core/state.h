@@ -25,6 +25,7 @@
 #include "absl/strings/cord.h"
 #include "muster/journal/v1/journal.pb.h"
 #include "muster/v1/link.pb.h"
+#include "muster/v1/operator.pb.h"
 #include "server/core/key_store.h"
 #include "server/core/number_set.h"
 #include "server/core/options.h"
@@ -44,7 +45,8 @@ struct Job;
 
 struct Link {
   LinkId id = 0;
-  wire::Inbox<v1::ClientFrame> inbox;
+  Caller caller;
+  wire::Inbox inbox;
   wire::Outbox outbox;
   // The frame being worked through, and the place reached in it. Request -1 is
   // the part of a batch that precedes its requests.
@@ -98,7 +100,7 @@ struct Store {
     uint64_t order = 0;
   };
 
-  Store(GroupId group, size_t& job_bytes) : group(group), data(job_bytes) {}
+  Store(GroupId group, Meter& job) : group(group), data(job) {}
 
   GroupId group;
   KeyStore data;  // Journaled.
@@ -119,7 +121,7 @@ struct Position {
 using Positions = std::map<uint32_t, Position>;
 
 struct Group {
-  Group(GroupId id, size_t& job_bytes) : id(id), store(id, job_bytes) {}
+  Group(GroupId id, Meter& job) : id(id), store(id, job) {}
 
   // Journaled.
   GroupId id;
@@ -152,7 +154,8 @@ struct Member {
   Job* job = nullptr;
   int rank = -1;                         // In the job's present generation.
   absl::btree_map<GroupId, int> groups;  // Its rank in those not released.
-  absl::btree_map<uint64_t, absl::Cord> results;
+  // A result that several members share is one object.
+  absl::btree_map<uint64_t, std::shared_ptr<const absl::Cord>> results;
   NumberSet acknowledged;
 
   Link* link = nullptr;
@@ -173,13 +176,22 @@ struct Pace {
   absl::Duration waited;
   int slow_windows = 0;
   double share = 0;
+  bool reporting = false;  // It has shown progress in this generation.
+};
+
+// What the jobs of one owner use.
+struct Account {
+  size_t jobs = 0;
+  size_t members = 0;
+  Meter stored;
 };
 
 struct Job {
   // Journaled.
   std::string name;
   journal::v1::JobState saved;
-  size_t store_bytes = 0;
+  Account* account = nullptr;
+  Meter stored;
   std::optional<Store> store;
   std::vector<Seat> seats;
   std::map<GroupId, Group> groups;
@@ -212,7 +224,7 @@ struct Job {
   } last_give_up;
   Instant last_arrival;
   Instant last_reminder;
-  bool last_leave_was_clean = false;
+
   bool listed = false;  // In State::changed_jobs.
 
   Positions reported;  // The program's own counts.
@@ -248,6 +260,8 @@ struct State {
   TimerQueue timers;
 
   // Journaled.
+  Meter stored;
+  std::map<std::string, Account> accounts;
   std::map<std::string, Job, std::less<>> jobs;
   absl::node_hash_map<MemberId, Member> members;
   absl::flat_hash_map<MemberId, absl::Status> tombstones;
@@ -260,13 +274,22 @@ struct State {
   // The effects of events, until they are collected.
   std::vector<Record> records;
   std::vector<LinkId> changed_links;
-  std::vector<std::string> log;
+  std::vector<v1::Event> events;
+  // Whether `records` has any but acknowledgements, which clients repeat.
+  bool must_commit = false;
   // Jobs that may now form a generation, or end.
   std::vector<std::string> changed_jobs;
 
   Member* FindMember(MemberId id) {
     auto it = members.find(id);
     return it == members.end() ? nullptr : &it->second;
+  }
+  void Log(const Job& job, v1::Event::Kind kind, std::string text) {
+    v1::Event& event = events.emplace_back();
+    event.set_job(job.name);
+    event.set_kind(kind);
+    event.set_generation(job.saved.generation());
+    event.set_text(std::move(text));
   }
   void MarkChanged(Job& job) {
     if (!std::exchange(job.listed, true)) changed_jobs.push_back(job.name);

@@ -143,7 +143,15 @@ std::optional<StoreOps::Outcome> StoreOps::AwaitKeys(Store::Wait& wait) {
     wait.next_key = (wait.next_key + 1) % keys.size();
   }
   absl::Cord result;
-  if (wait.op.kind() == StoreOp::KIND_WAIT) return result;
+  if (wait.op.kind() == StoreOp::KIND_WAIT) {
+    const KeyStore::Entry* entry = wait.op.peek() && keys.size() == 1
+                                       ? store_.data.Find(keys[0])
+                                       : nullptr;
+    if (entry != nullptr && entry->value.size() <= 64 * wire::kKiB) {
+      wire::AppendField(result, v1::Result::kValuesFieldNumber, entry->value);
+    }
+    return result;
+  }
   size_t total = 0;
   for (const auto& key : keys) total += store_.data.Find(key)->value.size();
   MUSTER_RETURN_IF_ERROR(
@@ -190,9 +198,9 @@ std::optional<StoreOps::Outcome> StoreOps::NextChanges(Call call,
     absl::Cord result;
     size_t bytes = 0;
     for (const auto& change : watch->changes) {
-      bytes += change->size() + KeyStore::kOverhead;
+      bytes += change->field.size() + KeyStore::kOverhead;
       if (bytes > KeyStore::kMostChangeBytes) break;
-      result.Append(*change);
+      result.Append(change->field);
     }
     return result;
   }
@@ -329,9 +337,19 @@ void StoreOps::Unwatch(Call watch) {
 
 absl::Status StoreOps::CheckRoom(size_t added, size_t freed) const {
   if (added <= freed) return absl::OkStatus();
-  return wire::CheckSize("the job's store with this write",
-                         job_.store_bytes + added - freed,
-                         state_.options.max_store_bytes);
+  const Options& options = state_.options;
+  const size_t more = added - freed;
+  MUSTER_RETURN_IF_ERROR(wire::CheckSize("the job's store with this write",
+                                         job_.stored.bytes + more,
+                                         options.max_store_bytes));
+  if (!job_.saved.owner().empty()) {
+    MUSTER_RETURN_IF_ERROR(wire::CheckSize(
+        "the use of the owner's store quota with this write",
+        job_.account->stored.bytes + more, options.quota.store_bytes));
+  }
+  return wire::CheckSize("the total of all jobs' stores with this write",
+                         state_.stored.bytes + more,
+                         options.max_total_store_bytes);
 }
 
 void StoreOps::Write(Change::Kind kind, const std::string& key,
@@ -339,13 +357,13 @@ void StoreOps::Write(Change::Kind kind, const std::string& key,
   Change change;
   change.set_kind(kind);
   change.set_key(key);
-  change.set_value(std::move(value));
+  change.set_value(absl::Cord(std::move(value)));
   change.set_owner(owner.member);
   change.set_watch(owner.number);
   Make(change);
 }
 
-void StoreOps::Make(Change& change) {
+void StoreOps::Make(const Change& change) {
   const std::vector<Call> watches = ChangeStore(state_, job_, store_, change);
   if (store_.waits.empty()) return;
   for (const Call watch : watches) events_.push_back(WatchEvent(watch));

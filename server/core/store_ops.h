@@ -48,7 +48,7 @@ class StoreOps {
   absl::Status CheckRoom(size_t added, size_t freed) const;
   void Write(Change::Kind kind, const std::string& key, std::string value = "",
              Call owner = {});
-  void Make(Change& change);
+  void Make(const Change& change);
 
   State& state_;
   Job& job_;

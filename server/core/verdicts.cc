@@ -106,7 +106,9 @@ absl::Cord Step(State& state, Job& job, const Round& round) {
 void CompleteRound(State& state, Job& job, const Group& group, Round& round,
                    std::vector<Call> calls) {
   for (const auto& [rank, arrival] : round.arrivals) {
-    job.paces[group.world_ranks[rank]].waited += state.now - arrival.time;
+    Pace& pace = job.paces[group.world_ranks[rank]];
+    pace.waited += state.now - arrival.time;
+    pace.reporting = true;
   }
   const Arrive& first = round.arrivals.begin()->second.arrive;
   const int root = static_cast<int>(first.root());

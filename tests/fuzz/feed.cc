@@ -36,7 +36,9 @@ class Feeder {
     Coordinator replayed(kOptions, journal_);
     CHECK(!replayed.TakeRecords().empty() ||
           encoded(replayed) == encoded(core_));
-    CHECK(core_.Status({}).ok());
+    v1::OperatorRequest request;
+    request.mutable_status()->set_map(true);
+    CHECK(core_.Operate(request).ok());
     return generations_;
   }
 
@@ -135,9 +137,9 @@ class Feeder {
     } else if (action == 1) {
       if (client.link != 0) core_.Close(std::exchange(client.link, 0));
     } else if (action == 2) {
-      v1::DrainRequest request;
+      v1::OperatorRequest request;
       Fill(request);
-      core_.Drain(request).IgnoreError();
+      core_.Operate(request).IgnoreError();
     } else {
       Send(client, action);
     }

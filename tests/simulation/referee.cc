@@ -133,7 +133,7 @@ void Referee::Stored(const v1::Request& request, int64_t floor,
 void Referee::Committed(const journal::v1::Record& record) {
   if (record.has_tombstone()) evicted_.insert(record.tombstone().member());
   // Tokens begin with their writer's incarnation.
-  const std::string& value = record.store().value();
+  const std::string value(record.store().value());
   if (value.starts_with('@')) {
     Require(!evicted_.contains(std::stoull(Token(value).substr(1))),
             "3: an evicted member wrote");
@@ -144,8 +144,9 @@ void Referee::Audit(const core::Coordinator::Records& snapshot) {
   std::map<std::string, int> counts;
   for (const journal::v1::Record& record : snapshot) {
     if (record.store().key() != "log") continue;
+    const std::string log(record.store().value());
     for (const std::string_view token :
-         absl::StrSplit(record.store().value(), ' ', absl::SkipEmpty())) {
+         absl::StrSplit(log, ' ', absl::SkipEmpty())) {
       ++counts[std::string(token)];
     }
   }

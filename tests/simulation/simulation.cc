@@ -6,7 +6,9 @@
 #include <memory>
 #include <optional>
 
+#include "server/journal/journal.h"
 #include "tests/simulation/actor.h"
+#include "tests/support/memory_storage.h"
 #include "wire/limits.h"
 
 namespace muster::simulation {
@@ -30,6 +32,7 @@ struct Wire {
   Coordinator::LinkId link = 0;  // 0 once the coordinator has.
   Pipe up;
   Pipe down;
+  absl::Cord staged;  // A frame that waits for a commit.
   bool dropping = false;
 };
 
@@ -49,7 +52,8 @@ class World {
     config_.set_spares(dice_.Below(2));
     config_.set_rejoin_ms(15'000);
     hosts_.resize(size + config_.spares());
-    core_ = std::make_unique<Coordinator>(options_);
+    storage_.most_bytes = 1 << 14;
+    core_ = std::make_unique<Coordinator>(options_, journal_.Open().value());
   }
 
   absl::Status Run() {
@@ -107,10 +111,15 @@ class World {
     if (!dice_.OneIn(25)) return;
     Host& host = hosts_[dice_.Below(static_cast<int>(hosts_.size()))];
     Wire* wire = host.wire;
-    const int kind = dice_.Below(12);
+    const int kind = dice_.Below(13);
     if (kind == 0) {
       ++tally_["coordinator restarted"];
-      Restart();
+      dice_.OneIn(3) ? Restart() : Crash();
+    } else if (kind == 12) {
+      // The old leader can commit nothing more, so its links fall silent.
+      ++tally_["coordinator deposed"];
+      for (Wire& each : wires_) each.dropping = true;
+      Crash();
     } else if (kind == 1) {
       ++tally_["coordinator stalled"];
       stalled_until_ =
@@ -146,16 +155,62 @@ class World {
       }
       return bytes;
     };
+    if (batch_) Commit();
+    batch_ = core_->TakeRecords();
+    Commit();
     const std::string before = encoded(*core_);
-    if (dice_.OneIn(2)) journal_ = core_->Snapshot();
-    ++options_.seed;
-    core_ = std::make_unique<Coordinator>(options_, journal_);
-    const Coordinator::Records settled = core_->TakeRecords();
-    referee_.Require(!settled.empty() || encoded(*core_) == before,
+    Crash();
+    referee_.Require(core_->MustCommit() || encoded(*core_) == before,
                      "4: a replay differs");
-    journal_.insert(journal_.end(), settled.begin(), settled.end());
+  }
+
+  // Loses what has not been committed, perhaps in the middle of a commit.
+  void Crash() {
+    storage_.commits_left = dice_.Below(3);
+    if (batch_ && !journal_.Append(*batch_).ok()) ++tally_["commit cut short"];
+    batch_.reset();
+    snapshot_.reset();
+    storage_.commits_left = INT_MAX;
+    ++options_.seed;
+    core_ = std::make_unique<Coordinator>(options_, journal_.Open().value());
     for (Wire& wire : wires_) {
+      wire.staged.Clear();
       if (std::exchange(wire.link, 0) != 0) Put(wire, wire.down, std::nullopt);
+    }
+  }
+
+  // As the shell does: frames are taken with the records, and wait for them.
+  void Seal() {
+    const bool snapshot = journal_.WantsSnapshot();
+    batch_ = core_->MustCommit() || snapshot ? core_->TakeRecords()
+                                             : Coordinator::Records();
+    if (snapshot) snapshot_ = core_->Snapshot();
+    commit_at_ = now_ + (calm() || !dice_.OneIn(4) ? absl::ZeroDuration()
+                                                   : dice_.UpTo(4 * kTick));
+    for (Wire& wire : wires_) {
+      if (wire.link == 0) continue;
+      wire.staged = core_->TakeFrame(wire.link);
+      if (wire.staged.empty() &&
+          core_->InputOf(wire.link) == Coordinator::Input::kClose) {
+        core_->Close(std::exchange(wire.link, 0));
+        Put(wire, wire.down, std::nullopt);
+      }
+    }
+  }
+
+  void Commit() {
+    referee_.Require(journal_.Append(batch_.value()).ok(),
+                     "6: the journal failed");
+    for (const auto& record : batch_.value()) referee_.Committed(record);
+    batch_.reset();
+    if (snapshot_) {
+      ++tally_["snapshot"];
+      journal_.BeginSnapshot(*snapshot_);
+      snapshot_.reset();
+    }
+    for (Wire& wire : wires_) {
+      if (!wire.staged.empty())
+        Put(wire, wire.down, std::exchange(wire.staged, {}));
     }
   }
 
@@ -180,22 +235,10 @@ class World {
         wire.up.pop_front();
       }
     }
-    for (Wire& wire : wires_) {
-      if (wire.link == 0) continue;
-      if (const absl::Cord frame = core_->TakeFrame(wire.link);
-          !frame.empty()) {
-        Put(wire, wire.down, frame);
-      } else if (core_->InputOf(wire.link) == Coordinator::Input::kClose) {
-        core_->Close(std::exchange(wire.link, 0));
-        Put(wire, wire.down, std::nullopt);
-      }
-    }
-    for (auto& record : core_->TakeRecords()) {
-      referee_.Committed(record);
-      journal_.push_back(std::move(record));
-    }
+    if (!batch_) Seal();
+    if (now_ >= commit_at_) Commit();
     core_->TakeChangedLinks();
-    core_->TakeLog();
+    core_->TakeEvents();
   }
 
   void HangUp(Host& host) {
@@ -245,7 +288,11 @@ class World {
   v1::JobConfig config_;
   core::Options options_{.journaled = true};
   std::unique_ptr<Coordinator> core_;
-  Coordinator::Records journal_;
+  testing::MemoryStorage storage_;
+  server::Journal journal_{storage_, {.piece = 1 << 13, .least_log = 1 << 14}};
+  std::optional<Coordinator::Records> batch_;  // Being committed.
+  std::optional<Coordinator::Records> snapshot_;
+  Instant commit_at_;
   std::list<Wire> wires_;
   std::vector<Host> hosts_;
   uint64_t last_id_ = 0;

@@ -1,9 +1,12 @@
 #include "tests/support/cluster.h"
 
 #include <filesystem>
+#include <fstream>
 #include <optional>
+#include <sstream>
 #include <thread>
 
+#include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "agent/relay.h"
@@ -25,18 +28,47 @@ std::string NewCredential() {
 Daemon::Daemon(const Command& flags, const std::string& listen,
                const Command& wrapper)
     : credential_(NewCredential()),
-      process_(
-          Join(Join(wrapper, {kMuster, "serve", "--listen", listen}), flags),
-          {{"MUSTER_CREDENTIAL", credential_}}),
-      address_(process_.Await("listening on ")) {
+      command_(Join(Join(wrapper, {kMuster, "serve"}), flags)),
+      address_(listen) {
+  Start();
+  entrance_ = address_;
   // A daemon in another network namespace is out of a relay's reach.
-  if (wire::GetEnv("RELAY").empty() || !address_.starts_with("127.")) return;
-  auto relay =
-      agent::Relay::Start(
-          internal::Address::Parse(address_, credential_, false).value())
-          .value();
-  entrance_ = relay->endpoint().ToString();
-  relay_ = std::move(relay);
+  if (address_.starts_with("127."))
+    relay_ = RelayIfAsked(entrance_, credential_);
+}
+
+void Daemon::Start() {
+  process_ = std::make_unique<Process>(
+      Join(command_, {"--listen", address_}),
+      Variables{{"MUSTER_CREDENTIAL", credential_},
+                {"XDG_STATE_HOME",
+                 std::filesystem::path(credential_).parent_path()}});
+  address_ = process_->Await("listening on ");
+}
+
+int Daemon::Stop(int signal) {
+  process_->Signal(signal);
+  return process_->Wait();
+}
+
+std::shared_ptr<void> RelayIfAsked(std::string& address,
+                                   const std::string& credential) {
+  if (wire::GetEnv("RELAY").empty()) return nullptr;
+  auto relay = agent::Relay::Start(
+                   internal::Address::Parse(address, credential, false).value())
+                   .value();
+  address = relay->endpoint().ToString();
+  return relay;
+}
+
+std::string OwnLoopback() {
+  absl::BitGen random;
+  const auto part = [&] { return absl::Uniform(random, 1, 255); };
+  return absl::StrCat("127.", part(), ".", part(), ".", part());
+}
+
+std::string ReadFile(const std::string& path) {
+  return (std::stringstream() << std::ifstream(path).rdbuf()).str();
 }
 
 Variables Daemon::Direct() const {

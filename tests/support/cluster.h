@@ -43,8 +43,9 @@ MATCHER_P2(Fails, code, pattern, "") {
                           ::testing::ContainsRegex(pattern));
 }
 
-// `muster serve` on a free port, with a credential of its own. With RELAY set,
-// Options and Environment lead to a relay in this process, in front of it.
+// `muster serve` on a free port, with a credential and a state of its own. With
+// RELAY set, Options and Environment lead to a relay in this process, in front
+// of it.
 class Daemon {
  public:
   // `wrapper` goes in front of the command.
@@ -52,7 +53,12 @@ class Daemon {
                   const std::string& listen = "127.0.0.1:0",
                   const Command& wrapper = {});
 
-  Process& process() { return process_; }
+  // Sends the signal, and returns as Process::Wait does.
+  int Stop(int signal);
+  // Starts it again, with the same address and state.
+  void Start();
+
+  Process& process() { return *process_; }
   const std::string& address() const { return address_; }
   int port() const;
 
@@ -66,12 +72,22 @@ class Daemon {
   std::string AwaitStatus(const std::string& text) const;
 
  private:
-  std::string credential_;
-  Process process_;
+  const std::string credential_;
+  const Command command_;
+  std::unique_ptr<Process> process_;
   std::string address_;
+  std::string entrance_;
   std::shared_ptr<void> relay_;
-  std::string entrance_ = address_;
 };
+
+// With RELAY set, starts a relay to `address`, which becomes the relay's.
+std::shared_ptr<void> RelayIfAsked(std::string& address,
+                                   const std::string& credential);
+
+// A loopback address at random, whose ports nobody else takes.
+std::string OwnLoopback();
+
+std::string ReadFile(const std::string& path);
 
 // Flags for a daemon that notices closed links quickly, and for one that also
 // notices silence quickly.

@@ -17,13 +17,13 @@ sockaddr_in Loopback(int port) {
   return {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
 }
 
-void Pump(int from, int to) {
+void Pump(int from, int to, const std::atomic<bool>* drop) {
   const int on = 1;
   setsockopt(to, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   std::array<char, 1 << 16> buffer{};
   for (ssize_t size = 0;
        (size = read(from, buffer.data(), buffer.size())) > 0;) {
-    if (send(to, buffer.data(), size, MSG_NOSIGNAL) != size) break;
+    if (!*drop && send(to, buffer.data(), size, MSG_NOSIGNAL) != size) break;
   }
   shutdown(from, SHUT_RDWR);
   shutdown(to, SHUT_RDWR);
@@ -37,7 +37,7 @@ bool Shell(const Command& wrapper, const std::string& script) {
 
 }  // namespace
 
-Proxy::Proxy(int target_port)
+Proxy::Proxy(int target_port, const std::string& target_host)
     : listener_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
   sockaddr_in address = Loopback(0);
   auto* generic = reinterpret_cast<sockaddr*>(&address);
@@ -46,7 +46,7 @@ Proxy::Proxy(int target_port)
               listen(listener_, SOMAXCONN) == 0 &&
               getsockname(listener_, generic, &size) == 0);
   port_ = ntohs(address.sin_port);
-  acceptor_ = std::thread([this, target_port] { Accept(target_port); });
+  acceptor_ = std::thread(&Proxy::Accept, this, target_port, target_host);
 }
 
 Proxy::~Proxy() {
@@ -66,12 +66,18 @@ void Proxy::Cut() {
   sockets_.clear();
 }
 
-void Proxy::Accept(int target_port) {
+void Proxy::Drop(bool drop) {
+  if (!drop) Cut();
+  drop_ = drop;
+}
+
+void Proxy::Accept(int target_port, const std::string& target_host) {
   for (int client = 0;
        (client = accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC)) >= 0;) {
     ++connections_;
     const int server = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    const sockaddr_in target = Loopback(target_port);
+    sockaddr_in target = Loopback(target_port);
+    inet_pton(AF_INET, target_host.c_str(), &target.sin_addr);
     const std::scoped_lock lock(mutex_);
     if (refuse_ || connect(server, reinterpret_cast<const sockaddr*>(&target),
                            sizeof(target)) != 0) {
@@ -80,8 +86,8 @@ void Proxy::Accept(int target_port) {
       continue;
     }
     sockets_.insert(sockets_.end(), {client, server});
-    pumps_.emplace_back(Pump, client, server);
-    pumps_.emplace_back(Pump, server, client);
+    pumps_.emplace_back(Pump, client, server, &drop_);
+    pumps_.emplace_back(Pump, server, client, &drop_);
   }
 }
 

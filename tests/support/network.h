@@ -16,7 +16,7 @@ namespace muster::testing {
 // Forwards TCP connections to a port on loopback. Thread-safe.
 class Proxy {
  public:
-  explicit Proxy(int target_port);
+  explicit Proxy(int target_port, const std::string& target_host = "127.0.0.1");
   ~Proxy();
 
   std::string address() const;
@@ -26,13 +26,17 @@ class Proxy {
   // While true, new connections are closed at once.
   void Refuse(bool refuse) { refuse_ = refuse; }
 
+  // While true, all that is sent is lost. Ending that closes every connection.
+  void Drop(bool drop);
+
  private:
-  void Accept(int target_port);
+  void Accept(int target_port, const std::string& target_host);
 
   int listener_;
   int port_ = 0;
   std::atomic<int> connections_ = 0;
   std::atomic<bool> refuse_ = false;
+  std::atomic<bool> drop_ = false;
   std::mutex mutex_;
   std::vector<int> sockets_;
   std::vector<std::jthread> pumps_;

@@ -1,0 +1,36 @@
+#ifndef MUSTER_INTERRUPT_H_
+#define MUSTER_INTERRUPT_H_
+
+#include <functional>
+
+#include "absl/time/time.h"
+
+namespace muster {
+
+// Lets a program end the waits of one thread, as for Ctrl-C. While it lives, a
+// call that blocks the thread that made it runs `check` there every kInterval.
+// Once that returns true, the call is cancelled as by Future::Cancel; a wait
+// for a collective fails its communicator. Create and destroy it on that
+// thread.
+class Interruptible {
+ public:
+  static constexpr absl::Duration kInterval = absl::Milliseconds(50);
+
+  explicit Interruptible(std::function<bool()> check);
+  Interruptible(const Interruptible&) = delete;
+  Interruptible& operator=(const Interruptible&) = delete;
+  ~Interruptible();
+
+  // For muster's own waits: how long this thread may sleep, and whether to give
+  // up. The second is true at most once.
+  static absl::Duration LongestSleep();
+  static bool Fires();
+
+ private:
+  std::function<bool()> check_;
+  Interruptible* outer_;
+};
+
+}  // namespace muster
+
+#endif  // MUSTER_INTERRUPT_H_
