@@ -348,6 +348,7 @@ SOURCES = {
     "transport:grpc": [
         "transport/grpc_carrier.h",
         "transport/grpc_dialer.cc",
+        "transport/grpc_health.h",
         "transport/grpc_link.h",
         "transport/grpc_listener.cc",
     ],

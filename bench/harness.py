@@ -45,6 +45,7 @@ def started(*command: object, **variables: str) -> Iterator[subprocess.Popen[str
     with subprocess.Popen(
         [str(word) for word in command],
         env=os.environ | variables,
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         text=True,

@@ -15,6 +15,8 @@ namespace {
 
 using Bytes = std::vector<uint8_t>;
 
+constexpr std::chrono::minutes kPatience(5);
+
 void Require(bool condition) {
   if (!condition) std::abort();
 }
@@ -28,13 +30,13 @@ void Work(Stage& stage, uint16_t port, int size) {
   const bool root = store.add("rank", 1) == 1;
   if (root) store.set("id", Bytes(kIdBytes));
   Require(store.get("id").size() == kIdBytes);
-  store.barrier("start", size);
+  store.barrier("start", size, kPatience);
   stage.Lap("start");
   stage.Repeat("barrier", BarrierRounds(size),
-               [&](int i) { store.barrier(key("barrier", i), size); });
+               [&](int i) { store.barrier(key("barrier", i), size, kPatience); });
   stage.Repeat("gather", PayloadRounds(size), [&](int i) {
     store.append(key("parts", i), Bytes(kPartBytes));
-    store.barrier(key("gathered", i), size);
+    store.barrier(key("gathered", i), size, kPatience);
     Require(store.get(key("parts", i)).size() == kPartBytes * size);
   });
   stage.Repeat("broadcast", PayloadRounds(size), [&](int i) {

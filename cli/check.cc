@@ -100,6 +100,7 @@ int Main(int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
   options.timeout = options.call_timeout = timeout;
 
+  transport::PollGrpcDirectly();
   transport::QuietGrpcLogs();
   const Instant start = MonotonicNow();
   absl::StatusOr<Worker> worker = Worker::Join(options);

@@ -234,6 +234,7 @@ int Main(int argc, char** argv) {
     return 2;
   }
 
+  transport::PollGrpcDirectly();
   transport::QuietGrpcLogs();
   if (!*run) return Exit(flags.action());
   const absl::StatusOr<int> result = Run(flags);

@@ -1,12 +1,15 @@
 #include "client/connection.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <random>
+
 #include <utility>
 
+#include "absl/log/check.h"
 #include "absl/strings/str_join.h"
 #include "transport/grpc_carrier.h"
 #include "transport/unix_carrier.h"
@@ -25,8 +28,9 @@ int CountForks() {
 
 uint64_t NewIncarnation() {
   // Not a seeded generator, which a forked child would share with its parent.
-  std::random_device device;
-  return std::uniform_int_distribution<uint64_t>(1)(device);
+  uint64_t bits = 0;
+  while (bits == 0) CHECK_EQ(syscall(SYS_getrandom, &bits, sizeof(bits), 0), int{sizeof(bits)});
+  return bits;
 }
 
 std::string Describe(const Address& address) {

@@ -47,4 +47,6 @@ srun --ntasks 3 muster run sh -c 'echo $RANK/$WORLD_SIZE:$LOCAL_RANK/$LOCAL_WORL
   sort | xargs | grep -x '0/3:0/3 1/3:1/3 2/3:2/3'
 if srun --ntasks 2 muster run false 2>"$work/failure.log"; then exit 1; fi
 grep -c 'the first cause: rank . on host localhost' "$work/failure.log" | grep -x 2
+PROCESSES=2 sbatch --wait --output "$work/batch.log" "$(dirname "$0")/../deploy/job.sbatch" muster-check
+grep -c ' of 2,.* sum 3 verified' "$work/batch.log" | grep -x 2
 echo "slurm: passed"

@@ -19,7 +19,7 @@ cp -R python/muster python/*.py "$typed"
 cp bazel-bin/python/_core.pyi "$typed/muster"
 "$lint/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null --no-error-summary \
   bench examples/*.py tools/*.py "$typed"
-files '*.sh' dev .ci/run | xargs "$lint/shellcheck" --external-sources
+files '*.sh' '*.sbatch' dev .ci/run | xargs "$lint/shellcheck" --external-sources
 
 if ! diff <(files '*.cc' '*.h' '*.proto' | sort) \
   <(grep -oE '[^"]+\.(cc|h|proto)"' build_variables.bzl | tr -d '"' | sort); then

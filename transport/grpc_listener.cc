@@ -1,5 +1,5 @@
 // The server's side of grpc_carrier.h.
-#include <grpcpp/health_check_service_interface.h>
+#include <grpc/support/log.h>
 #include <grpcpp/security/tls_credentials_options.h>
 #include <netdb.h>
 #include <sys/socket.h>
@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "muster/v1/service.grpc.pb.h"
 #include "transport/grpc_carrier.h"
+#include "transport/grpc_health.h"
 #include "transport/grpc_link.h"
 #include "wire/environment.h"
 #include "wire/error.h"
@@ -154,7 +155,7 @@ class Port final : public GrpcListener {
   absl::Status Start(const Security& security, Acceptor acceptor) {
     constexpr int kIdleMs = 30'000;
     constexpr int kAwaitedClients = 32;
-    grpc::EnableDefaultHealthCheckService(true);
+    
     grpc::ServerBuilder builder;
     const std::string address = endpoint_.ToString();
     MUSTER_ASSIGN_OR_RETURN(const auto credentials, Secure(security));
@@ -168,13 +169,13 @@ class Port final : public GrpcListener {
                                kWindowBytes);
     builder.SetMaxReceiveMessageSize(2 * wire::kMaxFrame);
     builder.RegisterService(&service_);
+    builder.RegisterService(&health_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) {
       return absl::UnavailableError("cannot listen on " + address);
     }
-    server_->GetHealthCheckService()->SetServingStatus(
-        Generated::service_full_name(), true);
+    
     door_ = std::make_shared<Door>(service_, *queue_, std::move(acceptor));
     for (int i = 0; i < kAwaitedClients; ++i) ServerLink::Await(door_);
     thread_ = std::thread([this] { RunCompletions(*queue_); });
@@ -207,6 +208,7 @@ class Port final : public GrpcListener {
   std::shared_ptr<tls::InMemoryCertificateProvider> certificates_;
   wire::Endpoint endpoint_;
   Service service_;
+  HealthService health_{Generated::service_full_name()};
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   std::shared_ptr<Door> door_;
@@ -231,6 +233,9 @@ void PollGrpcDirectly() {
          "-event_engine_client,-event_engine_listener,-event_engine_for_all_"
          "other_endpoints,-pollset_alternative",
          1);
+  // This makes gRPC read its variables, so that child processes need not get it.
+  gpr_log_verbosity_init();
+  unsetenv(kVariable);
 }
 
 void QuietGrpcLogs() {

@@ -16,6 +16,7 @@ Group::Async<std::string> Broadcast(Self self, std::optional<Data> value,
   v1::Arrive arrive;
   arrive.set_kind(v1::Arrive::KIND_BROADCAST);
   arrive.set_root(root);
+  arrive.add_values();
   *arrive.mutable_refusal() =
       wire::ToProto(wire::Invalid("the root gave None"));
   return self.state().Arrive<absl::StatusOr<std::string>>(

@@ -110,6 +110,7 @@ void ReleaseLater(void* object, void (*release)(void*)) {
 
 void BindRuntime(nb::module_& module) {
   nb::set_leak_warnings(false);
+  transport::PollGrpcDirectly();
   transport::QuietGrpcLogs();
   main_thread = nb::cast<uint64_t>(
       nb::module_::import_("threading").attr("main_thread")().attr("ident"));

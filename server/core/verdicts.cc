@@ -29,6 +29,8 @@ absl::Cord AllValues(Round& round) {
       AddValue(result, value);
     }
   }
+  // Each link would otherwise pay for each of many small pieces.
+  if (result.size() <= wire::kMaxMessage / 8) result.Flatten();
   return result;
 }
 

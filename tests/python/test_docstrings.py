@@ -29,7 +29,7 @@ def test_there_are_examples():
     assert len(list(documented())) >= 30
 
 
-@pytest.mark.parametrize("text", documented())
+@pytest.mark.parametrize("text", list(documented()))
 def test_example(ranks, text):
     def run(worker):
         world = worker.world
