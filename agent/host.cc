@@ -1,5 +1,6 @@
 #include "agent/host.h"
 
+#include <algorithm>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -71,7 +72,7 @@ class Host::Vigil {
                 Conclude(std::exchange(step_, std::nullopt)->Get())) {
           return *outcome;
         }
-        due_ = MonotonicNow() + host_.options_.timing.heartbeat;
+        due_ = NextStep();
         give_up_ = kNever;
         continue;
       }
@@ -84,6 +85,14 @@ class Host::Vigil {
       }
       workers_.Await(std::min(step_ ? kNever : due_, give_up_));
     }
+  }
+
+  // A step costs the coordinator a frame each way for each host.
+  Instant NextStep() const {
+    constexpr int kHostsInHeartbeat = 512;
+    return MonotonicNow() +
+           host_.options_.timing.heartbeat *
+               std::max(1, member_.world().size() / kHostsInHeartbeat);
   }
 
   template <typename R>
@@ -151,7 +160,7 @@ class Host::Vigil {
   int counted_ = 0;
   bool failed_ = false;
   bool reforming_ = false;
-  Instant due_ = MonotonicNow() + host_.options_.timing.heartbeat;
+  Instant due_ = NextStep();
   Instant give_up_ = kNever;
 };
 

@@ -30,7 +30,8 @@ constexpr size_t kPauseBytes = 4 * wire::kMiB;
 constexpr absl::Duration kHold = absl::Milliseconds(10);
 // Silence is counted in ticks, so that a pause of this process is none.
 constexpr int kTicksInHeartbeat = 4;
-constexpr int kUnansweredHeartbeats = 4;
+// Two of silence before the first ping, and three that are unanswered.
+constexpr int kUnansweredHeartbeats = 5;
 constexpr absl::Duration kFirstDial = absl::Seconds(20);
 
 // One end of a link. `link` is null if there is none.
@@ -254,7 +255,10 @@ class Switch final : public Relay {
 
   void Release() {
     hold_until_ = kNever;
+    idle_ticks_ = 0;
+    const bool was_congested = up_.congested();
     up_.Flush();
+    if (was_congested && !up_.congested()) ServeAll();
   }
 
   void Distribute(const absl::Cord& bytes) {
@@ -317,7 +321,7 @@ class Switch final : public Relay {
     if (absl::IsUnauthenticated(cause)) {
       farewell_ = Goodbye(cause);
     } else {
-      farewell_.set_away(absl::StrCat("the launcher's link to ",
+      farewell_.set_away(absl::StrCat(internal::kCannotReach,
                                       target().ToString(), ": ",
                                       up_.closing     ? "no answer"
                                       : away_.empty() ? cause.message()
@@ -356,10 +360,16 @@ class Switch final : public Relay {
                               : up_.silent_ticks > patience) {
       up_.closing = true;
       up_.link->Close();
-    } else if (up_.greeted && ++ticks_ % kTicksInHeartbeat == 0) {
-      ClientFrame frame;
-      frame.set_ping(true);
-      up_.outbox.Push(frame.SerializeAsCord());
+      return;
+    }
+    // Any frame is a heartbeat, and an answer costs the coordinator as much
+    // again.
+    const bool ping = up_.silent_ticks >= 2 * kTicksInHeartbeat &&
+                      up_.silent_ticks % kTicksInHeartbeat == 0;
+    if (up_.greeted && (++idle_ticks_ >= kTicksInHeartbeat || ping)) {
+      absl::Cord frame;
+      wire::AppendNumber(frame, ClientFrame::kPingFieldNumber, ping ? 1 : 0);
+      up_.outbox.Push(std::move(frame));
       Release();
     }
   }
@@ -394,7 +404,7 @@ class Switch final : public Relay {
   int ungreeted_ = 0;
   Instant clock_wakes_ = kNever;
   Instant hold_until_ = kNever;
-  uint64_t ticks_ = 0;
+  int idle_ticks_ = 0;
   Instant next_tick_;
   bool stopping_ = false;
   std::unique_ptr<transport::Dialer> dialer_;

@@ -61,12 +61,11 @@ def address_of(server: subprocess.Popen[str]) -> str:
     return str(server.stdout.readline().split()[-1])
 
 
-def against(flags: list[str], *command: object, cores: str = "") -> Figures:
+def against(flags: list[str], *command: object) -> Figures:
     """Runs a command against a new daemon with those flags."""
-    pinned = ["taskset", "-c", cores] if cores else []
     with (
         tempfile.TemporaryDirectory() as state,
-        started(*pinned, *SERVE, *flags, XDG_STATE_HOME=state) as server,
+        started(*SERVE, *flags, XDG_STATE_HOME=state) as server,
     ):
         return run(
             *(server.pid if word is PID else word for word in command),

@@ -8,7 +8,19 @@ import tempfile
 import time
 from collections.abc import Iterator
 
-from harness import BARE, MUSTER, Figures, address_of, against, header, medians, parse, row, run, started
+from harness import (
+    BARE,
+    MUSTER,
+    Figures,
+    address_of,
+    against,
+    header,
+    medians,
+    parse,
+    row,
+    run,
+    started,
+)
 
 OUTAGE = "bazel-bin/bench/outage"
 PORTS = itertools.count(22_000)
@@ -29,9 +41,13 @@ def etcd() -> Iterator[list[str]]:
                 f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}",
             ))  # fmt: skip
         survey = ["etcdctl", "--endpoints", ",".join(clients), "endpoint", "status"]
-        while "true" not in (lines := subprocess.run(survey, capture_output=True, text=True).stdout):
+        while "true" not in (
+            lines := subprocess.run(survey, capture_output=True, text=True).stdout
+        ):
             time.sleep(0.1)
-        leader = next(line for line in lines.splitlines() if "true" in line).split(",")[0]
+        leader = next(line for line in lines.splitlines() if "true" in line).split(",")[
+            0
+        ]
         yield sorted(clients, key=lambda client: client != leader)
 
 
@@ -44,12 +60,16 @@ def interrupt(links: int, failover: bool) -> Figures:
             storage = ["--state", stack.enter_context(tempfile.TemporaryDirectory())]
 
         def serve(address: str) -> subprocess.Popen[str]:
-            daemon = stack.enter_context(started(MUSTER, "serve", "--listen", address, *storage))
+            daemon = stack.enter_context(
+                started(MUSTER, "serve", "--listen", address, *storage)
+            )
             address_of(daemon)
             return daemon
 
         leader, *_ = map(serve, addresses)
-        load = stack.enter_context(started(OUTAGE, "pause", links, MUSTER_COORDINATOR=",".join(addresses)))
+        load = stack.enter_context(
+            started(OUTAGE, "pause", links, MUSTER_COORDINATOR=",".join(addresses))
+        )
         assert address_of(load) == "ready"
         killed_at = time.monotonic()
         leader.kill()
@@ -64,7 +84,9 @@ def interrupt(links: int, failover: bool) -> Figures:
 def pause() -> None:
     header("Links", "Pause after a restart, s", "after a failover, s")
     for links in (64, 4096):
-        times = medians(*(functools.partial(interrupt, links, way) for way in (False, True)))
+        times = medians(
+            *(functools.partial(interrupt, links, way) for way in (False, True))
+        )
         row(f"{links:,}", *(each["pause"] for each in times))
 
 

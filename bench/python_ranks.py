@@ -14,7 +14,9 @@ ROUNDS = 10
 MINUTES = datetime.timedelta(minutes=2)
 
 
-def time_ranks(size: int, start: Callable[[int], Callable[[int], object] | None]) -> None:
+def time_ranks(
+    size: int, start: Callable[[int], Callable[[int], object] | None]
+) -> None:
     """Times `start` on all ranks, and then rounds of the function that it returns."""
     marks: list[float] = []
     phase = threading.Barrier(size, lambda: marks.append(time.monotonic()))
@@ -63,7 +65,9 @@ def muster_wide(count: str) -> None:
     array = np.ones(100 * len(keys))
     comm = muster.Communicator(worker.world)
     works: dict[str, Callable[[], object]] = {
-        "set_async": lambda: [each.result() for each in [worker.store.set_async(k, "v") for k in keys]],
+        "set_async": lambda: [
+            each.result() for each in [worker.store.set_async(k, "v") for k in keys]
+        ],
         "multi_get": lambda: worker.store.multi_get(worker.store.keys()),
         "broadcast_object": lambda: worker.world.broadcast_object(keys),
         "all_gather": lambda: comm.all_gather(array, np.empty_like(array)),
@@ -86,7 +90,9 @@ def jax_ranks(size: str, address: str) -> None:
     from jaxlib import _jax
 
     def start(rank: int) -> Callable[[int], object]:
-        client = _jax.get_distributed_runtime_client(address, rank, shutdown_on_destruction=False)
+        client = _jax.get_distributed_runtime_client(
+            address, rank, shutdown_on_destruction=False
+        )
         client.connect()
         return lambda turn: client.wait_at_barrier(f"barrier {turn}", 120_000)
 
@@ -105,7 +111,9 @@ def torchft_ranks(size: str, address: str) -> None:
     from torchft._torchft import LighthouseClient
 
     def start(rank: int) -> None:
-        quorum = LighthouseClient(f"http://{address}", MINUTES).quorum(str(rank), MINUTES)
+        quorum = LighthouseClient(f"http://{address}", MINUTES).quorum(
+            str(rank), MINUTES
+        )
         assert len(quorum.participants) == int(size)
 
     time_ranks(int(size), start)

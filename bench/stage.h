@@ -67,7 +67,8 @@ class Stage {
     for (int first = 0; first < size; first += per_process) {
       if (fork() != 0) continue;
       prctl(PR_SET_PDEATHSIG, SIGKILL);
-      // Recent kernels size a process's futex table by its cores, not its threads.
+      // Recent kernels size a process's futex table by its cores, not its
+      // threads.
       constexpr int kFutexHash = 78;
       prctl(kFutexHash, /*set slots*/ 1, 1 << 14, 0, 0);
       const int end = std::min(size, first + per_process);

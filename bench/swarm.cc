@@ -86,6 +86,7 @@ class Streams final : public Network {
       hosts_.back()->link = dialer_->Dial(endpoint_, std::move(handler));
     }
     hosts_[host]->Push(frame);
+    hosts_[host]->busy = true;
   }
   void Await(int64_t count) override {
     std::unique_lock lock(mutex_);
@@ -103,6 +104,13 @@ class Streams final : public Network {
     void Push(const absl::Cord& frame) {
       outbox.Push(frame);
       Flush();
+    }
+    void Beat() {
+      if (std::exchange(busy, false)) return;
+      absl::Cord frame;
+      wire::AppendNumber(frame, v1::ClientFrame::kPingFieldNumber,
+                         ++beats % 2 == 0 ? 1 : 0);
+      Push(frame);
     }
     void Flush() {
       while (!writing && !outbox.empty())
@@ -132,22 +140,24 @@ class Streams final : public Network {
     bool writing = true;
     bool reading = false;
     bool greeted = false;
+    bool busy = false;
+    int beats = 0;
   };
 
-  // Each host pings once a second, as a relay does, and they are spread out.
+  // As a relay does, each host sends a frame after a second without one, and
+  // every other of those is a ping.
   void Beat() {
     constexpr size_t kSlices = 50;
-    v1::ClientFrame ping;
-    ping.set_ping(true);
-    const absl::Cord bytes = ping.SerializeAsCord();
+
     Instant due = MonotonicNow();
     for (size_t slice = 0;; slice = (slice + 1) % kSlices) {
       absl::SleepFor(
           (due = std::max(due + absl::Seconds(1) / kSlices, MonotonicNow())) -
           MonotonicNow());
       const std::scoped_lock lock(mutex_);
-      for (size_t host = slice; host < hosts_.size(); host += kSlices)
-        hosts_[host]->Push(bytes);
+      for (size_t host = slice; host < hosts_.size(); host += kSlices) {
+        hosts_[host]->Beat();
+      }
     }
   }
 

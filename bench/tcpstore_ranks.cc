@@ -32,8 +32,9 @@ void Work(Stage& stage, uint16_t port, int size) {
   Require(store.get("id").size() == kIdBytes);
   store.barrier("start", size, kPatience);
   stage.Lap("start");
-  stage.Repeat("barrier", BarrierRounds(size),
-               [&](int i) { store.barrier(key("barrier", i), size, kPatience); });
+  stage.Repeat("barrier", BarrierRounds(size), [&](int i) {
+    store.barrier(key("barrier", i), size, kPatience);
+  });
   stage.Repeat("gather", PayloadRounds(size), [&](int i) {
     store.append(key("parts", i), Bytes(kPartBytes));
     store.barrier(key("gathered", i), size, kPatience);

@@ -164,11 +164,7 @@ absl::Status Serve(const Access& access, const ServeFlags& flags) {
         "--operator needs a credential from a CA: see `muster credential issue "
         "--help`");
   }
-  if (options.security && !options.security->may_serve) {
-    return wire::Invalid("the credential in ", options.security->source,
-                         " is a user's; a daemon needs one from `muster "
-                         "credential issue --daemon`");
-  }
+
   MUSTER_RETURN_IF_ERROR(ChooseStorage(flags, options));
   MUSTER_ASSIGN_OR_RETURN(const auto server, server::Server::Start(options));
   if (has_failed()) return failure.get();

@@ -1,8 +1,11 @@
 #include "client/member.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "client/call.h"
 #include "client/group_state.h"
+#include "muster/interrupt.h"
 #include "wire/error.h"
 #include "wire/limits.h"
 #include "wire/text.h"
@@ -146,10 +149,14 @@ void Member::SendProgress() {
   }
 }
 
-void Member::Stop() {
+bool Member::Stop(Instant deadline) {
   leaving_ = true;
   connection_.Stop();
-  callbacks_.Drain();
+  while (!callbacks_.Drain(
+      std::min(deadline, MonotonicNow() + Interruptible::LongestSleep()))) {
+    if (MonotonicNow() >= deadline || Interruptible::Fires()) return false;
+  }
+  return true;
 }
 
 void Member::Abandon() {

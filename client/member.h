@@ -41,7 +41,8 @@ class Member : public std::enable_shared_from_this<Member> {
   void CloseGeneration(const absl::Status& cause);
 
   // Ends the connection, and waits for callbacks unless one is the caller.
-  void Stop();
+  // Returns false if they outlast the deadline, or the wait is interrupted.
+  bool Stop(Instant deadline = kNever);
 
   // Lets go of the world, which refers back to this member.
   void Abandon();

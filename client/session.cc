@@ -144,7 +144,9 @@ void Session::GiveUp(PendingIt it, bool timed_out, Instant now) {
 }
 
 std::string Session::Unreachable() const {
-  return StrCat("cannot reach the coordinator at ", address_, ": ",
+  // A relay has said so already, with an address that means more than its own.
+  if (last_error_.starts_with(kCannotReach)) return last_error_;
+  return StrCat(kCannotReach, address_, ": ",
                 last_error_.empty()
                     ? "no answer from name resolution or from the host"
                     : last_error_);

@@ -25,6 +25,10 @@ namespace muster::internal {
 inline constexpr std::string_view kOutcomeUnknown =
     "the outcome of the call is unknown: ";
 
+// Begins the words for an outage, before the address.
+inline constexpr std::string_view kCannotReach =
+    "cannot reach the coordinator at ";
+
 // One member's side of the protocol, with no threads, sockets or clock: it
 // numbers requests, resends them, keeps their deadlines, and decides when to
 // dial and to send heartbeats. Nothing blocks, and nothing is thread-safe.

@@ -37,12 +37,13 @@ class TaskQueue {
     state_->changed.NotifyAll();
   }
 
-  // Blocks until no task is left, unless a task calls it.
-  void Drain() {
+  // Blocks until no task is left, unless a task calls it. Returns false if the
+  // deadline comes first.
+  bool Drain(Instant deadline = kNever) {
     std::unique_lock lock(state_->mutex);
-    if (state_->thread == std::this_thread::get_id()) return;
-    state_->drained.WaitUntil(lock, kNever,
-                              [this] { return state_->unfinished == 0; });
+    if (state_->thread == std::this_thread::get_id()) return true;
+    return state_->drained.WaitUntil(
+        lock, deadline, [this] { return state_->unfinished == 0; });
   }
 
  private:

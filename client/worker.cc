@@ -158,7 +158,10 @@ absl::Status Worker::Leave(const absl::Status& error, absl::Duration timeout) {
                                         deadline - MonotonicNow(),
                                         absl::OkStatus(), internal::TakeNothing)
           .Get();
-  member_->Stop();
+  if (!member_->Stop(std::max(deadline, MonotonicNow() + absl::Seconds(1)))) {
+    return absl::DeadlineExceededError(absl::StrCat(
+        "left job ", wire::Quote(job()), ", but a callback is still running"));
+  }
   // If the reply was lost, this is what the coordinator remembers.
   if (status == Left()) status = absl::OkStatus();
   if (status.ok() && unfinished > 0) {

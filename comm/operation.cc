@@ -118,7 +118,7 @@ absl::Status CheckBuffer(const Buffer& buffer, bool is_output, int device) {
   }
   if (bytes == 0) return absl::OkStatus();
   if (buffer.data() == nullptr) return Invalid("a buffer's data is null");
-  if (is_output && !buffer.writable()) return Invalid("an output is const");
+  if (is_output && !buffer.writable()) return Invalid("an output is read-only");
   if (buffer.device() != device) {
     return Invalid("a buffer is ", Where(buffer.device()),
                    ", but this communicator's are ", Where(device));

@@ -89,7 +89,8 @@ std::vector<std::string> Findings(const v1::JobStatus& job) {
                         100 * slow.share()));
   });
   if (!job.last_failure().empty()) add("last failure: ", job.last_failure());
-  if (job.forming().empty() && job.reporting() < job.size()) {
+  if (job.forming().empty() && job.behind_count() == 0 &&
+      job.reporting() < job.size()) {
     add("progress: unknown, as ",
         IsOfHosts(job) ? "workers that do not join report"
                        : StrCat(job.size() - job.reporting(), " of ",

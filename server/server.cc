@@ -16,6 +16,13 @@
 namespace muster::server {
 namespace {
 
+absl::Status CheckServes(const transport::Credential& credential) {
+  if (credential.may_serve) return absl::OkStatus();
+  return wire::Invalid("the credential in ", credential.source,
+                       " is a user's; a daemon needs one from `muster "
+                       "credential issue --daemon`");
+}
+
 class Daemon final : public Server {
  public:
   explicit Daemon(ServerOptions options) : options_(std::move(options)) {}
@@ -64,6 +71,7 @@ class Daemon final : public Server {
         (!credential.issued && credential.name != options_.security->name)) {
       return wire::Invalid("a credential of another kind needs a restart");
     }
+    MUSTER_RETURN_IF_ERROR(CheckServes(credential));
     return port_->Renew(credential);
   }
 
@@ -78,6 +86,8 @@ class Daemon final : public Server {
                                                     options_.core.embedded));
       return absl::OkStatus();
     }
+    if (options_.security)
+      MUSTER_RETURN_IF_ERROR(CheckServes(*options_.security));
     const auto operate = [this](const std::string& peer,
                                 const v1::OperatorRequest& request)
         -> absl::StatusOr<v1::OperatorResponse> {

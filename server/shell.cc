@@ -11,6 +11,7 @@ using Input = core::Coordinator::Input;
 
 // How long a link that is closing may take over its last frames.
 constexpr absl::Duration kLastWords = absl::Milliseconds(500);
+constexpr absl::Duration kLongestLinger = absl::Milliseconds(5);
 
 }  // namespace
 
@@ -96,7 +97,7 @@ class Shell::Peer final : public transport::LinkHandler {
       } else {
         writing_ = gated_ = true;
         shell_.queued_.push_back(id_);
-        shell_.wake_keeper_.NotifyAll();
+        shell_.WakeKeeper();
       }
     }
     const Input input = core.InputOf(id_);
@@ -270,6 +271,10 @@ std::optional<Ward::Batch> Shell::Seal(absl::Duration patience, bool snapshot) {
     return stopping_ || operator_waits_ || !queued_.empty() ||
            core_->MustCommit();
   });
+  lingering_ = true;
+  wake_keeper_.WaitUntil(lock, linger_until_,
+                         [this] { return queued_.size() >= crowd_; });
+  lingering_ = false;
   if (stopping_) return std::nullopt;
   Batch batch;
   unsaved_ = core_->MustCommit();
@@ -293,6 +298,9 @@ void Shell::Committed(size_t journal_bytes) {
     vitals_.committing += taken;
   }
   vitals_.journal_bytes = journal_bytes;
+  crowd_ = staged_.size() + queued_.size();
+  if (contested_)
+    linger_until_ = MonotonicNow() + std::min(2 * taken, kLongestLinger);
   for (auto& [id, frame] : std::exchange(staged_, {})) {
     const auto it = in_core_.find(id);
     if (it == in_core_.end()) continue;
@@ -324,7 +332,11 @@ void Shell::Publish() {
     ++vitals_.events.at(event.kind());
     events_.Add(std::move(event));
   }
-  if (core_->MustCommit()) wake_keeper_.NotifyAll();
+  if (core_->MustCommit()) WakeKeeper();
+}
+
+void Shell::WakeKeeper() {
+  if (!lingering_ || queued_.size() >= crowd_) wake_keeper_.NotifyAll();
 }
 
 void Shell::RunClock() {

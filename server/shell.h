@@ -59,6 +59,7 @@ class Shell final : public Ward {
   // These need the lock.
   void Event(const auto& happen);
   void Publish();
+  void WakeKeeper();
   bool MayTell() const;
   void RunClock();
 
@@ -84,6 +85,12 @@ class Shell final : public Ward {
   // the one being committed.
   std::vector<LinkId> queued_;
   std::vector<std::pair<LinkId, absl::Cord>> staged_;
+  // Clients that wait for each answer would otherwise take turns in two small
+  // batches. Those are dear on etcd, so there a batch waits a little for as
+  // many as were busy at the last.
+  size_t crowd_ = 0;
+  Instant linger_until_;
+  bool lingering_ = false;
   bool operator_waits_ = false;
   bool unsaved_ = false;  // That batch has changes.
   Instant sealed_at_ = kNever;

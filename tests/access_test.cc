@@ -144,6 +144,39 @@ TEST_F(Shared, AnOwnerAdmitsAGuestWhoMayJoinAndLookButNoMore) {
   EXPECT_OK(guest.world().Barrier());
 }
 
+TEST_F(Shared, AGuestsLauncherMayCreateTheWorkersJob) {
+  Daemon daemon({"--credential", Path("head")});
+  const auto launch = [&](const std::string& credential,
+                          const std::string& job) {
+    return Process({kMuster, "run", "--nnodes=2", "--job", job, kMusterCheck},
+                   Merge(daemon.Direct(), {{"MUSTER_CREDENTIAL", credential},
+                                           {"MUSTER_ADMIT", "bob"}}));
+  };
+  Process owner = launch(alice_, "job");
+  PollUntil([&] {
+    return Run(bob_,
+               {"status", "@alice/job", "--coordinator", daemon.address()})
+        .starts_with("ok: ");
+  });
+  EXPECT_EQ(launch(bob_, "@alice/job").Wait(), 0);
+  EXPECT_EQ(owner.Wait(), 0);
+}
+
+TEST_F(Shared, AGuestIsNotAdmittedToTheNextRun) {
+  JoinOptions options = As(alice_, "job", 2);
+  options.admit = {"bob"};
+  std::vector<Worker> workers = JoinAll(options);
+  ASSERT_OK(workers[0].Leave());
+  std::jthread guest([&] {
+    EXPECT_THAT(Worker::Join(As(bob_, "@alice/job", 2)),
+                Fails(StatusCode::kPermissionDenied, "has ended"));
+  });
+  PollUntil([&] {
+    return Run(alice_, {"status"}).find("1 standing by") != std::string::npos;
+  });
+  ASSERT_OK(workers[1].Leave());
+}
+
 TEST_F(Shared, AnOperatorSeesAndCancelsButCannotJoin) {
   const Worker worker = Worker::Join(As(alice_)).value();
   const std::string olga = Issue("olga");
@@ -183,6 +216,8 @@ TEST_F(Shared, CertificatesAreReloadedAndABadFileIsNot) {
   const Worker worker = Worker::Join(As(alice_)).value();
   std::ofstream(Path("head")) << "half a file";
   daemon_.process().Await("the old credential stays in use");
+  Issue("head", {"--replace"});
+  daemon_.process().Await("is a user's");
   EXPECT_OK(Worker::Join(As(bob_)));
 
   const std::string ca = Path("next ca");

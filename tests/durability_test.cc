@@ -183,7 +183,10 @@ TEST_F(Durable, ADamagedStateIsRefused) {
   }
   std::ofstream(path, std::ios::binary) << whole;
   daemon.Start();
+  ASSERT_OK(Worker::Join(daemon.Options(1)));
   daemon.Stop(SIGKILL);
+  std::fstream(path + "-wal").seekp(100) << "spoilt";
+  ExpectRefused("commits are gone");
   fs::remove(path);
   ExpectRefused("journal.db is missing");
 }

@@ -191,8 +191,10 @@ TEST_F(Failover, LargeValuesSurviveAndOldOnesAreCompacted) {
   });
   first().Stop(SIGKILL);
   EXPECT_TRUE(worker.store().Get("k").value() == StrCat(large, 5));
-  EXPECT_LT(etcd_.Control({"get", "--prefix", "/muster"}).size(),
-            4 * large.size());
+  PollUntil([&] {
+    return etcd_.Control({"get", "--prefix", "/muster"}).size() <
+           2 * large.size();
+  });
 }
 
 TEST(Etcd, ANewerStateIsRefused) {

@@ -128,7 +128,9 @@ TEST_F(Launchers, ThatDisagreeAreTold) {
 TEST_F(Launchers, LeaveWorkersRunningWhenTheCoordinatorIsGone) {
   for (const char* host : {"a", "b"}) Start(host, {"--nnodes=2"});
   for (Process& launcher : launchers_) launcher.Await("up ");
-  daemon_.process().Signal(SIGTERM);
+  daemon_.Stop(SIGKILL);
+  const Daemon without_the_job({"--credential", daemon_.Options(1).credential},
+                               daemon_.address());
   for (Process& launcher : launchers_) launcher.Await("the workers run on");
   for (const int rank : {0, 1}) End(rank, 0, 0);
   for (Process& launcher : launchers_) EXPECT_EQ(launcher.Wait(), 0);

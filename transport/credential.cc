@@ -91,6 +91,9 @@ absl::StatusOr<Credential> Find(std::string_view credential) {
     // It may be a mangled key, which must stay out of logs.
     return wire::Invalid("the credential is neither PEM nor a file's path");
   }
+  // No shell has expanded it in Python, a unit file or a manifest.
+  if (given.starts_with("~/"))
+    return ReadCredential(wire::GetEnv("HOME") + given.substr(1));
   if (!given.empty()) return ReadCredential(given);
   MUSTER_ASSIGN_OR_RETURN(const std::string path, DefaultCredentialPath());
   if (access(path.c_str(), F_OK) != 0) {

@@ -17,8 +17,8 @@ namespace muster::transport {
 // Each dial after the first reads the credential again, in case it was renewed.
 std::unique_ptr<Dialer> NewGrpcDialer(Security security);
 
-// Calls whichever of the daemons leads, and blocks for 10 seconds, and 2 more
-// for each that is silent, at most.
+// Calls whichever of the daemons leads, and blocks: for about 5 seconds to find
+// it among several, and 10 for its answer.
 Operate DialOperations(const std::vector<wire::Endpoint>& endpoints,
                        const Security& security);
 

@@ -1,12 +1,18 @@
 // The client's side of grpc_carrier.h.
 #include <grpcpp/generic/generic_stub.h>
 
+#include <unistd.h>
+
 #include <chrono>
+#include <mutex>
 #include <thread>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
 #include "muster/v1/service.grpc.pb.h"
 #include "transport/grpc_carrier.h"
 #include "transport/grpc_link.h"
@@ -146,13 +152,36 @@ class ClientLink final : public GrpcLink<grpc::GenericClientAsyncReaderWriter> {
   grpc::Status status_;
 };
 
+// The thread that serves all of a process's links, while it has a dialer.
+struct Carrier {
+  static std::shared_ptr<Carrier> Get() {
+    static std::mutex mutex;
+    static absl::NoDestructor<std::weak_ptr<Carrier>> current;
+    const std::scoped_lock lock(mutex);
+    std::shared_ptr<Carrier> carrier = current->lock();
+    // A forked child has its parent's without the thread.
+    if (carrier == nullptr || carrier->pid != getpid())
+      *current = carrier = std::make_shared<Carrier>();
+    return carrier;
+  }
+
+  ~Carrier() {
+    queue.Shutdown();
+    thread.join();
+  }
+
+  const pid_t pid = getpid();
+  grpc::CompletionQueue queue;
+  std::thread thread{[this] { RunCompletions(queue); }};
+};
+
 class GrpcDialer final : public Dialer {
  public:
   explicit GrpcDialer(Security security) : security_(std::move(security)) {}
 
   ~GrpcDialer() override {
     lease_.reset();
-    thread_.join();
+    released_.WaitForNotification();
   }
 
   Link* Dial(const wire::Endpoint& endpoint,
@@ -163,8 +192,8 @@ class GrpcDialer final : public Dialer {
       if (auto fresh = ReadCredential(security_->path); fresh.ok())
         security_ = *std::move(fresh);
     }
-    auto* link =
-        new ClientLink(queue_, endpoint, security_, std::move(handler), lease_);
+    auto* link = new ClientLink(carrier_->queue, endpoint, security_,
+                                std::move(handler), lease_);
     link->Start();
     return link;
   }
@@ -172,10 +201,10 @@ class GrpcDialer final : public Dialer {
  private:
   Security security_;
   bool dialled_ = false;
-  grpc::CompletionQueue queue_;
-  // The queue shuts down when the dialer and its last link have let go.
-  std::shared_ptr<void> lease_{nullptr, [this](void*) { queue_.Shutdown(); }};
-  std::thread thread_{[this] { RunCompletions(queue_); }};
+  const std::shared_ptr<Carrier> carrier_ = Carrier::Get();
+  absl::Notification released_;
+  // Held by the dialer and by each of its links.
+  std::shared_ptr<void> lease_{nullptr, [this](void*) { released_.Notify(); }};
 };
 
 using Stub = v1::CoordinatorService::Stub;
@@ -199,11 +228,18 @@ grpc::Status Invoke(Stub& stub, const v1::OperatorRequest& in,
 absl::StatusOr<v1::OperatorResponse> CallLeader(
     const std::vector<wire::Endpoint>& endpoints, const Security& security,
     const v1::OperatorRequest& request) {
-  using grpc::StatusCode;
   v1::OperatorRequest probe;
   probe.mutable_events()->set_after_unix_us(INT64_MAX);
   std::vector<std::string> causes;
-  for (const wire::Endpoint& endpoint : endpoints) {
+  // Long enough for a failover.
+  const Instant deadline = MonotonicNow() + absl::Seconds(5);
+  for (size_t i = 0;; i = (i + 1) % endpoints.size()) {
+    if (i == 0 && !causes.empty()) {
+      if (MonotonicNow() > deadline) break;
+      causes.clear();
+      absl::SleepFor(absl::Milliseconds(200));
+    }
+    const wire::Endpoint& endpoint = endpoints[i];
     Stub stub(NewChannel(endpoint, security));
     v1::OperatorResponse response;
     // A call with an effect is made once, so a harmless one finds the leader.
@@ -215,14 +251,11 @@ absl::StatusOr<v1::OperatorResponse> CallLeader(
     if (leads)
       status = Invoke(stub, request, response, std::chrono::seconds(10));
     if (status.ok()) return response;
-    const StatusCode code = status.error_code();
-    if (code == StatusCode::NOT_FOUND || code == StatusCode::INVALID_ARGUMENT ||
-        code == StatusCode::PERMISSION_DENIED ||
-        code == StatusCode::UNAUTHENTICATED) {
-      return absl::Status(static_cast<absl::StatusCode>(code),
-                          status.error_message());
-    }
-    const absl::Status error = Explain(status, endpoint, security);
+    const absl::Status error =
+        status.error_details() == kServerName
+            ? absl::Status(static_cast<absl::StatusCode>(status.error_code()),
+                           status.error_message())
+            : Explain(status, endpoint, security);
     if (!absl::IsUnavailable(error)) return error;
     causes.push_back(StrCat(endpoint.ToString(), ": ", error.message()));
     if (leads) break;

@@ -59,8 +59,9 @@ class Service final : public Generated::WithRawMethod_Link<Generated::Service> {
 
  private:
   static grpc::Status ToGrpc(const absl::Status& status) {
+    // The details tell the caller that these are the coordinator's own words.
     return {static_cast<grpc::StatusCode>(status.code()),
-            std::string(status.message())};
+            std::string(status.message()), status.ok() ? "" : kServerName};
   }
 
   OperateAs operate_;
@@ -155,7 +156,7 @@ class Port final : public GrpcListener {
   absl::Status Start(const Security& security, Acceptor acceptor) {
     constexpr int kIdleMs = 30'000;
     constexpr int kAwaitedClients = 32;
-    
+
     grpc::ServerBuilder builder;
     const std::string address = endpoint_.ToString();
     MUSTER_ASSIGN_OR_RETURN(const auto credentials, Secure(security));
@@ -175,7 +176,7 @@ class Port final : public GrpcListener {
     if (server_ == nullptr) {
       return absl::UnavailableError("cannot listen on " + address);
     }
-    
+
     door_ = std::make_shared<Door>(service_, *queue_, std::move(acceptor));
     for (int i = 0; i < kAwaitedClients; ++i) ServerLink::Await(door_);
     thread_ = std::thread([this] { RunCompletions(*queue_); });
@@ -233,7 +234,8 @@ void PollGrpcDirectly() {
          "-event_engine_client,-event_engine_listener,-event_engine_for_all_"
          "other_endpoints,-pollset_alternative",
          1);
-  // This makes gRPC read its variables, so that child processes need not get it.
+  // This makes gRPC read its variables, so that child processes need not get
+  // it.
   gpr_log_verbosity_init();
   unsetenv(kVariable);
 }

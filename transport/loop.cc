@@ -1,6 +1,10 @@
 #include "transport/loop.h"
 
-#include "absl/base/no_destructor.h"
+#include <unistd.h>
+
+#include <mutex>
+#include <utility>
+
 #include "absl/synchronization/notification.h"
 #include "asio/post.hpp"
 #include "transport/eagerness.h"
@@ -8,9 +12,16 @@
 namespace muster::transport {
 
 std::shared_ptr<Loop> Loop::Shared() {
-  static const absl::NoDestructor<std::shared_ptr<Loop>> kLoop(
-      std::make_shared<Loop>(/*polls=*/true));
-  return *kLoop;
+  static std::mutex mutex;
+  static pid_t owner = 0;
+  static const std::shared_ptr<Loop>* loop = nullptr;
+  const std::scoped_lock lock(mutex);
+  // A forked child has its parent's epoll but not its thread, and must not
+  // touch it.
+  if (const pid_t pid = getpid(); std::exchange(owner, pid) != pid) {
+    loop = new std::shared_ptr<Loop>(std::make_shared<Loop>(/*polls=*/true));
+  }
+  return *loop;
 }
 
 Loop::Loop(bool polls)

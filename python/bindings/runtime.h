@@ -3,9 +3,11 @@
 #define MUSTER_PYTHON_BINDINGS_RUNTIME_H_
 
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <memory>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
@@ -68,13 +70,14 @@ std::shared_ptr<T> Hold(T object) {
           }};
 }
 
-// For what may block when it is destroyed.
+// For what may block when it is destroyed, and so in a forked child never is.
 template <typename T>
 class Blocking {
  public:
   explicit Blocking(T value) : value_(std::make_unique<T>(std::move(value))) {}
   Blocking(Blocking&& other) noexcept = default;
   ~Blocking() {
+    if (getpid() != pid_) std::ignore = value_.release();
     if (value_ != nullptr) WithoutGil([this] { value_.reset(); });
   }
 
@@ -83,6 +86,7 @@ class Blocking {
 
  private:
   std::unique_ptr<T> value_;
+  pid_t pid_ = getpid();
 };
 
 }  // namespace muster::python

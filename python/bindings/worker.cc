@@ -31,7 +31,8 @@ absl::Status Leave(nb::handle self, nb::handle error, absl::Duration timeout) {
   Worker& worker = *nb::cast<Self>(self);
   absl::Status status;
   Interruptibly([&] { status = worker.Leave(cause, timeout); });
-  joined.attr("discard")(self);
+  // Its destructor would wait for a callback that is stuck.
+  if (!absl::IsDeadlineExceeded(status)) joined.attr("discard")(self);
   return status;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "server/core/membership.h"
 #include "wire/error.h"
 #include "wire/limits.h"
 #include "wire/text.h"
@@ -14,6 +15,11 @@ using absl::StrCat;
 
 bool IsGuest(const Caller& caller, const Job& job) {
   return std::ranges::binary_search(job.saved.admitted(), caller.identity);
+}
+
+const Job* LaunchersOf(const State& state, const std::string& name) {
+  const auto it = state.jobs.find(StrCat(name, wire::kHostsSuffix));
+  return it == state.jobs.end() ? nullptr : &it->second;
 }
 
 absl::Status OverQuota(const std::string& owner, size_t count,
@@ -28,16 +34,17 @@ absl::Status OverQuota(const std::string& owner, size_t count,
 absl::Status CheckEntry(State& state, const Caller& caller,
                         const std::string& name, const Job* job) {
   if (caller.identity.empty()) return absl::OkStatus();
-  if (job == nullptr
+  const Job* host = job != nullptr ? job : LaunchersOf(state, name);
+  if (host == nullptr
           ? !Owns(caller, name)
-          : job->saved.owner() != caller.identity && !IsGuest(caller, *job)) {
+          : host->saved.owner() != caller.identity && !IsGuest(caller, *host)) {
     return absl::PermissionDeniedError(StrCat(
         "there is no job ", wire::Quote(name), " that admits user ",
         wire::Quote(caller.identity),
         "; its owner must have joined it, with this user in MUSTER_ADMIT"));
   }
   const std::string& owner =
-      job == nullptr ? caller.identity : job->saved.owner();
+      host == nullptr ? caller.identity : host->saved.owner();
   const Account& account = state.accounts[owner];
   const Quota& quota = state.options.quota;
   if (job == nullptr && account.jobs >= quota.jobs) {
@@ -47,6 +54,16 @@ absl::Status CheckEntry(State& state, const Caller& caller,
     return OverQuota(owner, account.members, "members");
   }
   return absl::OkStatus();
+}
+
+void SetOwner(const State& state, const Caller& caller, const std::string& name,
+              journal::v1::JobState& saved) {
+  const Job* launchers = LaunchersOf(state, name);
+  saved.set_owner(launchers == nullptr ? caller.identity
+                                       : launchers->saved.owner());
+  saved.clear_admitted();
+  if (launchers != nullptr)
+    *saved.mutable_admitted() = launchers->saved.admitted();
 }
 
 absl::Status AddGuests(const Caller& caller, const v1::Join& join,
@@ -65,6 +82,25 @@ absl::Status AddGuests(const Caller& caller, const v1::Join& join,
   }
   saved.mutable_admitted()->Assign(guests.begin(), guests.end());
   return absl::OkStatus();
+}
+
+void ReviewGuests(State& state, Job& job) {
+  if (job.saved.admitted().empty()) return;
+  SetOwner(state, {job.saved.owner()}, job.name, job.saved);
+  std::vector<Member*> guests;
+  for (const auto& [order, member] : job.members) {
+    // It passed this check when it joined.
+    AddGuests({member->saved.identity()}, member->join(), job.saved)
+        .IgnoreError();
+    if (member->saved.identity() != job.saved.owner()) guests.push_back(member);
+  }
+  for (Member* guest : guests) {
+    if (IsGuest({guest->saved.identity()}, job)) continue;
+    RemoveCleanly(state, *guest, "was not admitted",
+                  absl::PermissionDeniedError(
+                      StrCat("the run of job ", wire::Quote(job.name),
+                             " that admitted this user has ended")));
+  }
 }
 
 absl::StatusOr<std::vector<Job*>> SelectJobs(State& state, const Caller& caller,
@@ -91,7 +127,9 @@ absl::StatusOr<std::vector<Job*>> SelectJobs(State& state, const Caller& caller,
     return Forbidden(caller, full,
                      purpose == Purpose::kRead ? "see" : "change");
   }
-  return absl::NotFoundError(StrCat("there is no job ", wire::Quote(full)));
+  return absl::NotFoundError(
+      StrCat("there is no job ", wire::Quote(full),
+             full == name ? "" : "; another user's is @USER/NAME"));
 }
 
 }  // namespace muster::core

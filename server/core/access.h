@@ -18,9 +18,17 @@ namespace muster::core {
 absl::Status CheckEntry(State& state, const Caller& caller,
                         const std::string& name, const Job* job);
 
+// For a new job. One whose launchers have met has their job's owner and guests.
+void SetOwner(const State& state, const Caller& caller, const std::string& name,
+              journal::v1::JobState& saved);
+
 // Adds those whom the join admits.
 absl::Status AddGuests(const Caller& caller, const v1::Join& join,
                        journal::v1::JobState& saved);
+
+// For a job's next run: admits only those whom the owner's present members do,
+// and removes other guests. The caller saves the job.
+void ReviewGuests(State& state, Job& job);
 
 enum class Purpose : uint8_t { kRead, kChange };
 

@@ -111,7 +111,7 @@ absl::StatusOr<Job*> PrepareJob(State& state, const Caller& caller,
                                                " jobs, which is its limit"));
   } else {
     saved.set_instance(state.random() | 1);
-    saved.set_owner(caller.identity);
+    SetOwner(state, caller, name, saved);
   }
   MUSTER_RETURN_IF_ERROR(AddGuests(caller, join, saved));
   if (absl::Status error = MergeConfig(join, saved); !error.ok()) {

@@ -67,8 +67,8 @@ Coordinator::Coordinator(const Options& options, Records journal)
     : state_(std::make_unique<State>(options)) {
   State& state = *state_;
   for (Record& record : journal) Apply(state, record);
+  PardonAll(state);
   for (auto& [name, job] : state.jobs) {
-    GrantAmnesty(state, job);
     for (const auto& [order, member] : job.members) AwaitReturn(state, *member);
     state.MarkChanged(job);
     state.Log(job, v1::Event::KIND_RESUMED,
@@ -102,9 +102,7 @@ Instant Coordinator::NextAdvance() const {
                                   state_->options.heartbeat / 4);
 }
 
-void Coordinator::Pardon() {
-  for (auto& [name, job] : state_->jobs) GrantAmnesty(*state_, job);
-}
+void Coordinator::Pardon() { PardonAll(*state_); }
 
 Coordinator::LinkId Coordinator::Open(Caller caller) {
   const LinkId id = ++state_->last_link;

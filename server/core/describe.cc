@@ -185,7 +185,7 @@ Shortfall DescribeShortfall(const Job& job) {
   const std::string name = StrCat("job ", wire::Quote(job.name));
   if (job.config().max_size() == 0) {
     return {StrCat("nobody has stated the size of ", name,
-                   "; set JoinOptions::size or WORLD_SIZE")};
+                   "; give the join a size, or set WORLD_SIZE")};
   }
   if (IsRunning(job)) {
     return {StrCat(name, " is running with ", job.seats.size(),

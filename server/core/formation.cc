@@ -6,6 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "server/core/access.h"
 #include "server/core/config.h"
 #include "server/core/describe.h"
 #include "server/core/generation.h"
@@ -49,6 +50,7 @@ void Reset(State& state, Job& job, bool ended) {
   job.saved.clear_committed_step();
   job.saved.clear_last_failure();
   job.saved.clear_closing_order();
+  ReviewGuests(state, job);
   SaveJob(state, job);
 }
 

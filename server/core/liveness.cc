@@ -21,7 +21,7 @@ constexpr int kLongestAmnestyInSilences = 6;
 void Sentence(State& state, Member& member, Instant when, std::string fate) {
   member.absence.Set(state.timers, when,
                      [&state, &member, fate = std::move(fate)] {
-                       const Instant until = member.job->amnesty_until;
+                       const Instant until = AmnestyEnd(state, *member.job);
                        if (state.now < until) {
                          Sentence(state, member, until, fate);
                        } else {
@@ -45,8 +45,9 @@ void CheckSilence(State& state, Link& link) {
   for (const MemberId id :
        std::vector(link.members.begin(), link.members.end())) {
     Member& member = state.members.at(id);
-    if (state.now < member.job->amnesty_until) {
-      pardoned = std::max(pardoned, member.job->amnesty_until);
+    if (const Instant until = AmnestyEnd(state, *member.job);
+        state.now < until) {
+      pardoned = std::max(pardoned, until);
     } else {
       RemoveDead(state, member, SilentFate(state));
     }
@@ -87,11 +88,14 @@ void Attach(State& state, Member& member, Link& link) {
   link.members.insert(member.id());
   member.absence.Cancel();
   if (!member.is_launcher()) ++job.connected;
-  if (state.now < job.amnesty_until) {
+  if (state.now < AmnestyEnd(state, job)) {
     const absl::Duration silence = state.options.silence;
     job.amnesty_until =
         std::min(state.now + silence,
                  job.amnesty_began + kLongestAmnestyInSilences * silence);
+    // One job's reconnections can crowd out another's.
+    if (job.amnesty_began == state.recovery_began)
+      state.recovery_until = job.amnesty_until;
   }
   UpdateReadiness(state, member);
   state.MarkChanged(job);
@@ -133,6 +137,17 @@ void HandleAbsence(State& state, Member& member, absl::Duration silent_for) {
 void GrantAmnesty(State& state, Job& job) {
   job.amnesty_began = state.now;
   job.amnesty_until = state.now + state.options.silence;
+}
+
+void PardonAll(State& state) {
+  state.recovery_began = state.now;
+  for (auto& [name, job] : state.jobs) GrantAmnesty(state, job);
+}
+
+Instant AmnestyEnd(const State& state, const Job& job) {
+  return job.amnesty_began == state.recovery_began
+             ? std::max(job.amnesty_until, state.recovery_until)
+             : job.amnesty_until;
 }
 
 void AwaitReturn(State& state, Member& member) {

@@ -23,6 +23,9 @@ void HandleAbsence(State& state, Member& member, absl::Duration silent_for);
 // After a stall or a replay, the coordinator's view is stale: it judges nobody
 // until reconnections have stopped for the silence timeout.
 void GrantAmnesty(State& state, Job& job);
+// The same for all jobs, until the reconnections of all have stopped.
+void PardonAll(State& state);
+Instant AmnestyEnd(const State& state, const Job& job);
 
 // Gives a member that was replayed, and so has no link, time to resume.
 void AwaitReturn(State& state, Member& member);

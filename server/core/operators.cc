@@ -31,12 +31,14 @@ void LogAct(State& state, const Caller& caller, const Job& job,
             StrCat(Who(caller), " ", act, " job ", wire::Quote(job.name)));
 }
 
-// Does `act` to the members on the host, and returns how many there were.
+// Does `act` to the members on the host, and counts the workers or, if none has
+// joined, their launchers.
 absl::StatusOr<size_t> OnHost(State& state, const Caller& caller,
                               const std::vector<Job*>& jobs,
                               const std::string& host, std::string_view verb,
                               const auto& act) {
-  size_t count = 0;
+  size_t workers = 0;
+  size_t launchers = 0;
   for (const Job* job : jobs) {
     Members members;
     for (const auto& [order, member] : job->members) {
@@ -48,9 +50,10 @@ absl::StatusOr<size_t> OnHost(State& state, const Caller& caller,
     LogAct(state, caller, *job,
            StrCat(verb, " host ", wire::Quote(host), " in"));
     for (Member* member : members) act(*member);
-    count += members.size();
+    (job->name.ends_with(wire::kHostsSuffix) ? launchers : workers) +=
+        members.size();
   }
-  if (count > 0) return count;
+  if (workers + launchers > 0) return workers > 0 ? workers : launchers;
   return absl::NotFoundError(
       StrCat("no member is on host ", wire::Quote(host)));
 }

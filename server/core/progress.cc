@@ -9,6 +9,7 @@
 #include "server/core/config.h"
 #include "server/core/describe.h"
 #include "server/core/groups.h"
+#include "server/core/liveness.h"
 #include "server/core/membership.h"
 #include "server/core/replies.h"
 #include "server/core/rounds.h"
@@ -102,7 +103,8 @@ void ReviewPace(const State& state, Job& job) {
 void EvictStuck(State& state, Job& job) {
   const absl::Duration limit =
       absl::Milliseconds(job.config().evict_stuck_ms());
-  if (limit == absl::ZeroDuration() || state.now < job.amnesty_until) return;
+  if (limit == absl::ZeroDuration() || state.now < AmnestyEnd(state, job))
+    return;
   for (const Lag& lag : FindLags(state, job)) {
     if (lag.duration < limit) break;
     RemoveDead(

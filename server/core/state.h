@@ -258,6 +258,9 @@ struct State {
   // Leaves out the time in which the coordinator was stalled.
   Instant now;
   TimerQueue timers;
+  // The last amnesty that all jobs were granted together.
+  Instant recovery_began = -kNever;
+  Instant recovery_until = -kNever;
 
   // Journaled.
   Meter stored;

@@ -108,7 +108,8 @@ class Site final : public Http {
           endpoint_.is_unix() ? -1 : http_.bind_to_any_port(endpoint_.host);
     } else if (!http_.bind_to_port(endpoint_.host, endpoint_.port)) {
       return absl::UnavailableError("--http cannot listen on " +
-                                    endpoint_.ToString());
+                                    endpoint_.ToString() +
+                                    ": it is in use, or not this host's");
     }
     if (endpoint_.port < 0)
       return absl::UnavailableError("--http needs an address of this host");

@@ -22,6 +22,8 @@ using google::protobuf::io::CodedOutputStream;
 constexpr char kFormatKey[] = "format";
 constexpr char kManifestKey[] = "manifest";
 constexpr size_t kChecksumBytes = 4;
+// A piece takes room beyond its bytes, and time to load.
+constexpr size_t kPieceOverhead = 128;
 
 std::string KeyOf(const char* prefix, uint64_t number) {
   return StrCat(prefix, absl::Dec(number, absl::kZeroPad20));
@@ -187,8 +189,10 @@ absl::Status Journal::Append(const Records& records) {
   const size_t size = batch.size();
   const bool had_chores = HasChores();
   log_bytes_ += size;
-  Sweep(snapshot_, manifest_.snapshot_begin());
-  Sweep(log_, manifest_.log_begin());
+  // Erasing must keep up with writing, but not stall a small write.
+  const uint64_t pieces = 256 + size / kPieceOverhead;
+  Sweep(snapshot_, manifest_.snapshot_begin(), pieces);
+  Sweep(log_, manifest_.log_begin(), pieces);
   const bool swept = had_chores && !HasChores();
   MUSTER_RETURN_IF_ERROR(Write(log_, batch, size));
   if (draft_) {
@@ -227,10 +231,9 @@ absl::Status Journal::AdvanceDraft(Draft& draft, size_t most) {
   return absl::OkStatus();
 }
 
-void Journal::Sweep(Series& series, uint64_t live) {
-  constexpr uint64_t kPiecesAtOnce = 256;
+void Journal::Sweep(Series& series, uint64_t live, uint64_t most) {
   if (series.oldest == live) return;
-  const uint64_t end = std::min(live, series.oldest + kPiecesAtOnce);
+  const uint64_t end = std::min(live, series.oldest + most);
   change_.erasures.emplace_back(
       KeyOf(series.prefix, std::exchange(series.oldest, end)),
       KeyOf(series.prefix, end));
@@ -242,8 +245,6 @@ absl::Status Journal::Flush() {
 }
 
 bool Journal::WantsSnapshot() const {
-  // A piece takes room beyond its bytes, and time to load.
-  constexpr size_t kPieceOverhead = 128;
   const size_t pieces = log_.next - manifest_.log_begin();
   return !HasChores() &&
          log_bytes_ + pieces * std::min(kPieceOverhead, sizes_.piece) >

@@ -70,7 +70,7 @@ class Journal {
                     Records& records, size_t& bytes) const;
   absl::Status Write(Series& series, absl::Cord& rest, size_t most);
   absl::Status AdvanceDraft(Draft& draft, size_t most);
-  void Sweep(Series& series, uint64_t live);
+  void Sweep(Series& series, uint64_t live, uint64_t most);
   absl::Status Flush();
 
   Storage& storage_;

@@ -9,6 +9,8 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -29,7 +31,9 @@ class Sqlite final : public Storage {
     put_.reset();
     erase_.reset();
     sqlite3_close(db_);
-    if (folder_fd_ >= 0) close(folder_fd_);
+    for (const int fd : {witness_fd_, folder_fd_}) {
+      if (fd >= 0) close(fd);
+    }
   }
 
   std::string name() const override {
@@ -68,6 +72,7 @@ class Sqlite final : public Storage {
                             Prepare("PRAGMA integrity_check(1)"));
     MUSTER_RETURN_IF_ERROR(Check(sqlite3_step(check.get())));
     if (Column(check, 0) != "ok") return Check(SQLITE_CORRUPT);
+    MUSTER_RETURN_IF_ERROR(CountCommits());
     MUSTER_ASSIGN_OR_RETURN(const Statement rows,
                             Prepare("SELECT key, value FROM pieces"));
     Entries entries;
@@ -81,7 +86,11 @@ class Sqlite final : public Storage {
 
   absl::Status Commit(const Change& change) override {
     if (change.empty()) return absl::OkStatus();
-    if (!std::exchange(written_, true)) {
+    if (witness_fd_ < 0) {
+      witness_fd_ = open(WitnessPath().c_str(), O_CREAT | O_WRONLY | O_CLOEXEC,
+                         S_IRUSR | S_IWUSR);
+      if (witness_fd_ < 0)
+        return absl::ErrnoToStatus(errno, "cannot keep " + name());
       sqlite3_db_config(db_, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, nullptr);
     }
     MUSTER_RETURN_IF_ERROR(Run("BEGIN"));
@@ -91,7 +100,13 @@ class Sqlite final : public Storage {
     for (const auto& [key, value] : change.puts) {
       MUSTER_RETURN_IF_ERROR(Run(put_, key, value));
     }
-    return Run("COMMIT");
+    MUSTER_RETURN_IF_ERROR(
+        Run(StrCat("PRAGMA user_version = ", static_cast<int32_t>(++commits_),
+                   "; COMMIT")
+                .c_str()));
+    // It needs no sync, and no success: one that is behind does no harm.
+    std::ignore = pwrite(witness_fd_, &commits_, sizeof(commits_), 0);
+    return absl::OkStatus();
   }
 
   void Reclaim() override {
@@ -103,6 +118,26 @@ class Sqlite final : public Storage {
     const void* data = sqlite3_column_blob(row.get(), index);
     return {static_cast<const char*>(data),
             static_cast<size_t>(sqlite3_column_bytes(row.get(), index))};
+  }
+
+  std::string WitnessPath() const { return folder_ + "/commits"; }
+
+  // SQLite takes damage in its log for the log's end. So commits are counted
+  // both in the database and beside it, modulo 2^32.
+  absl::Status CountCommits() {
+    MUSTER_ASSIGN_OR_RETURN(const Statement count,
+                            Prepare("PRAGMA user_version"));
+    MUSTER_RETURN_IF_ERROR(Check(sqlite3_step(count.get())));
+    commits_ = sqlite3_column_int(count.get(), 0);
+    uint32_t witnessed = 0;
+    std::ifstream(WitnessPath(), std::ios::binary)
+        .read(reinterpret_cast<char*>(&witnessed), sizeof(witnessed));
+    const auto lost = static_cast<int32_t>(witnessed - commits_);
+    if (witnessed == 0 || lost <= 0) return absl::OkStatus();
+    return absl::DataLossError(
+        StrCat(name(), " is damaged: its last ", lost,
+               " commits are gone; to go on without them, delete the file "
+               "\"commits\" there"));
   }
 
   absl::Status InUse() const {
@@ -201,7 +236,8 @@ class Sqlite final : public Storage {
   sqlite3* db_ = nullptr;
   Statement put_{nullptr, sqlite3_finalize};
   Statement erase_{nullptr, sqlite3_finalize};
-  bool written_ = false;
+  uint32_t commits_ = 0;
+  int witness_fd_ = -1;  // Open from the first commit on.
 };
 
 }  // namespace

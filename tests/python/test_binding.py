@@ -176,6 +176,18 @@ def test_a_held_gil_is_no_death(daemon, python):
         worker.world.barrier()
 
 
+def test_a_callback_that_blocks_does_not_hold_up_leaving(daemon):
+    worker = muster.join(job="j", size=1)
+    entered, released = threading.Event(), threading.Event()
+    worker.store.count_async().add_done_callback(
+        lambda _: (entered.set(), released.wait())
+    )
+    entered.wait()
+    with pytest.raises(muster.DeadlineExceeded, match="callback"):
+        worker.leave(timeout=0.1)
+    released.set()
+
+
 def test_exit_is_clean_with_threads_still_waiting(daemon, python):
     child = python("""
         import muster, threading

@@ -12,7 +12,9 @@ import muster
 torch = pytest.importorskip("torch")
 
 
-@pytest.mark.parametrize("order", list(itertools.permutations(["muster", "torch", "grpc"])))
+@pytest.mark.parametrize(
+    "order", list(itertools.permutations(["muster", "torch", "grpc"]))
+)
 def test_imports_in_any_order(daemon, python, order):
     python(f"""
         import {", ".join(order)}, google.protobuf.descriptor_pb2, ssl
