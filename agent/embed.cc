@@ -17,8 +17,9 @@ std::unique_ptr<server::Server> Embed(server::ServerOptions options,
   const bool anywhere =
       !named_loopback && wire::IsLoopback(internal::AddressTowards(endpoint));
   if (!anywhere) {
-    if (auto server = server::Server::Start(options); server.ok())
+    if (auto server = server::Server::Start(options); server.ok()) {
       return *std::move(server);
+    }
     if (named_loopback || !insist) return nullptr;
   }
   options.listen.host = "0.0.0.0";

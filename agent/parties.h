@@ -25,17 +25,21 @@ class Parties {
                        (request.has_join() && request.join().slots() == 0);
     if (request.has_give_up() || !(arrives || joins)) return false;
     const uint64_t group = arrives ? request.arrive().group() : wire::kWorld;
-    if (!waits_.try_emplace(batch.member(), request.number(), group).second)
+    if (!waits_.try_emplace(batch.member(), request.number(), group).second) {
       return false;
+    }
     Party& party = parties_[group];
     return ++party.waiting < party.expected && arrives;
   }
 
   void Answered(uint64_t member, uint64_t number) {
     const auto wait = waits_.find(member);
-    if (wait == waits_.end() || wait->second.number != number) return;
-    if (parties_[wait->second.group].answered++ == 0)
+    if (wait == waits_.end() || wait->second.number != number) {
+      return;
+    }
+    if (parties_[wait->second.group].answered++ == 0) {
       decided_.push_back(wait->second.group);
+    }
     Forget(member);
   }
 
@@ -50,8 +54,9 @@ class Parties {
   }
 
   void Forget(uint64_t member) {
-    if (const auto wait = waits_.extract(member))
+    if (const auto wait = waits_.extract(member)) {
       --parties_[wait.mapped().group].waiting;
+    }
   }
 
  private:

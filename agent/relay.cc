@@ -37,8 +37,9 @@ constexpr absl::Duration kFirstDial = absl::Seconds(20);
 // One end of a link. `link` is null if there is none.
 struct End {
   void Flush() {
-    while (!writing && !outbox.empty())
+    while (!writing && !outbox.empty()) {
       writing = !link->Write(outbox.TakeFrame());
+    }
   }
   void Read() {
     if (!std::exchange(reading, true)) link->Read();

@@ -8,8 +8,6 @@ import subprocess
 import sys
 import tempfile
 import time
-
-
 from collections.abc import Callable, Iterator
 
 MUSTER = "bazel-bin/cli/muster"

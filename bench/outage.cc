@@ -65,8 +65,9 @@ void PrintRate(int size, const auto& write) {
   std::atomic<int> writes = 0;
   const double start = Seconds();
   Stage::Ranks(0, size, [&](int i) {
-    for (; Seconds() < start + 3; ++writes)
+    for (; Seconds() < start + 3; ++writes) {
       write(i, absl::StrCat("key ", i), value);
+    }
   });
   std::cout << "writes " << writes / (Seconds() - start) << "\n";
 }

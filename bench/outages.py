@@ -36,8 +36,10 @@ def etcd() -> Iterator[list[str]]:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         for i, (client, peer) in enumerate(zip(clients, peers, strict=True)):
             stack.enter_context(started(
-                "etcd", f"--name={i}", f"--data-dir={folder}/{i}", f"--initial-cluster={cluster}",
-                f"--listen-client-urls=http://{client}", f"--advertise-client-urls=http://{client}",
+                "etcd", f"--name={i}", f"--data-dir={folder}/{i}",
+                f"--initial-cluster={cluster}",
+                f"--listen-client-urls=http://{client}",
+                f"--advertise-client-urls=http://{client}",
                 f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}",
             ))  # fmt: skip
         survey = ["etcdctl", "--endpoints", ",".join(clients), "endpoint", "status"]

@@ -56,9 +56,8 @@ def muster_calls() -> None:
 
 def muster_wide(count: str) -> None:
     """The time for each of `count` keys, objects and array elements."""
-    import numpy as np
-
     import muster
+    import numpy as np
 
     worker = muster.join(job="wide", size=1)
     keys = [f"key/{i}" for i in range(int(count))]

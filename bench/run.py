@@ -12,7 +12,6 @@ from collections.abc import Callable
 import launchers
 import outages
 import scale
-
 from harness import (
     MUSTER,
     PEER,

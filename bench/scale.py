@@ -12,7 +12,20 @@ import tempfile
 import time
 
 from harness import (
-    BARE, MUSTER, PEER, PID, SERVE, Figures, address_of, against, header, medians, parse, row, run, started,
+    BARE,
+    MUSTER,
+    PEER,
+    PID,
+    SERVE,
+    Figures,
+    address_of,
+    against,
+    header,
+    medians,
+    parse,
+    row,
+    run,
+    started,
 )  # fmt: skip
 
 RANKS = "bazel-bin/bench/ranks"
@@ -169,8 +182,9 @@ def make_groups(ours: bool) -> Figures:
         ]
         workers = [
             stack.enter_context(started(
-                *work, GO=str(go), RANK=str(rank), WORLD_SIZE="16", MASTER_ADDR="127.0.0.1",
-                MASTER_PORT=address.split(":")[1], TORCHELASTIC_USE_AGENT_STORE="True",
+                *work, GO=str(go), RANK=str(rank), WORLD_SIZE="16",
+                MASTER_ADDR="127.0.0.1", MASTER_PORT=address.split(":")[1],
+                TORCHELASTIC_USE_AGENT_STORE="True",
             ))
             for rank in range(0 if ours else 16)
         ]  # fmt: skip

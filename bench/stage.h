@@ -89,8 +89,9 @@ class Stage {
   // Runs `body` for each rank, the first on this thread.
   static void Ranks(int first, int count, const auto& body) {
     std::vector<std::jthread> others;
-    for (int rank = first + 1; rank < first + count; ++rank)
+    for (int rank = first + 1; rank < first + count; ++rank) {
       others.emplace_back(body, rank);
+    }
     body(first);
   }
 

@@ -43,8 +43,9 @@ class Network {
     for (const v1::Reply& reply : frame.replies()) {
       const v1::Result& result = reply.result();
       CHECK(!result.has_error()) << result.error().message();
-      if (!result.has_notice() || result.notice().has_failed())
+      if (!result.has_notice() || result.notice().has_failed()) {
         missing_ -= reply.members_size();
+      }
     }
   }
 
@@ -113,8 +114,9 @@ class Streams final : public Network {
       Push(frame);
     }
     void Flush() {
-      while (!writing && !outbox.empty())
+      while (!writing && !outbox.empty()) {
         writing = !link->Write(outbox.TakeFrame());
+      }
     }
     void OnWritable() override {
       const std::scoped_lock lock(owner.mutex_);

@@ -3,7 +3,6 @@
 import ctypes
 import itertools
 import os
-
 import pathlib
 import signal
 import statistics

@@ -64,8 +64,9 @@ void Run(const std::string& name, int count, const Worker& worker) {
     CHECK_EQ(name, "jobs");
     std::vector<Worker> workers;
     workers.reserve(count);
-    for (int i = 0; i < count; ++i)
+    for (int i = 0; i < count; ++i) {
       workers.push_back(Worker::Join({.job = StrCat(i), .size = 1}).value());
+    }
   }
   CHECK_OK(store.Check({"key"}));
 }

@@ -47,8 +47,9 @@ int muster_join(const char* coordinator, const char* job, int size, int rank,
        .size = size,
        .rank = rank == -1 ? std::nullopt : std::optional(rank),
        .timeout = ToTimeout(timeout)});
-  if (joined.ok()) *worker = new muster_worker{.worker = *std::move(joined)};
-  return Report(joined.status());
+  if (!joined.ok()) return Report(joined.status());
+  *worker = new muster_worker{.worker = *std::move(joined)};
+  return 0;
 }
 
 int muster_rank(const muster_worker* worker) {

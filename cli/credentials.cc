@@ -64,8 +64,9 @@ absl::Status IssueCredential(IssueFlags flags) {
   }
   const absl::Status written =
       transport::WriteCredential(flags.path, pem, flags.replace);
-  if (absl::IsAlreadyExists(written))
+  if (absl::IsAlreadyExists(written)) {
     return wire::Annotate("", written, "; --replace renews it");
+  }
   MUSTER_RETURN_IF_ERROR(written);
   std::cout << flags.path << "\n";
   return absl::OkStatus();

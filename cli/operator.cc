@@ -39,9 +39,12 @@ absl::StatusOr<std::vector<Operate>> Find(const Access& access) {
   }
   const auto security =
       transport::LoadSecurity(access.credential, access.insecure);
-  if (found.empty()) MUSTER_RETURN_IF_ERROR(security.status());
-  if (security.ok())
+  if (found.empty()) {
+    MUSTER_RETURN_IF_ERROR(security.status());
+  }
+  if (security.ok()) {
     found.push_back(transport::DialOperations(endpoints, *security));
+  }
   return found;
 }
 
@@ -65,8 +68,9 @@ Response AskAll(const std::vector<Operate>& coordinators,
 
 Response Ask(const Access& access, const std::string& job,
              const v1::OperatorRequest& request) {
-  if (!job.empty())
+  if (!job.empty()) {
     MUSTER_RETURN_IF_ERROR(wire::CheckName("the job's name", job));
+  }
   MUSTER_ASSIGN_OR_RETURN(std::vector<Operate> coordinators, Find(access));
   if (coordinators.size() > 1 &&
       (request.has_evict() || request.has_cancel())) {
@@ -74,8 +78,9 @@ Response Ask(const Access& access, const std::string& job,
     probe.mutable_status()->set_job(job);
     std::erase_if(coordinators,
                   [&](const Operate& each) { return !each(probe).ok(); });
-    if (coordinators.empty())
+    if (coordinators.empty()) {
       return absl::NotFoundError("there is no job " + wire::Quote(job));
+    }
     if (coordinators.size() > 1) {
       return wire::Invalid(
           coordinators.size(), " coordinators on this host have a job ",
@@ -93,9 +98,12 @@ absl::Status Repeat(bool watch, const auto& show) {
     std::cout << std::flush;
     const bool may_pass =
         error.ok() || absl::IsUnavailable(error) || absl::IsNotFound(error);
-    if (!watch || !may_pass) return error;
-    if (std::exchange(last, error) != error && !error.ok())
+    if (!watch || !may_pass) {
+      return error;
+    }
+    if (std::exchange(last, error) != error && !error.ok()) {
       wire::Log(error.message());
+    }
   }
 }
 
@@ -130,8 +138,9 @@ absl::Status ShowEvents(const Access& access, const OperatorFlags& flags) {
     MUSTER_ASSIGN_OR_RETURN(auto response, Ask(access, flags.job, request));
     auto& events = *response.mutable_events()->mutable_events();
     std::ranges::sort(events, {}, &v1::Event::unix_us);
-    if (events.empty() && !flags.watch && !flags.json)
+    if (events.empty() && !flags.watch && !flags.json) {
       std::cout << "no events\n";
+    }
     for (const v1::Event& event : events) {
       if (event.unix_us() == wanted.after_unix_us()) continue;
       wanted.set_after_unix_us(event.unix_us());
@@ -161,8 +170,9 @@ absl::Status Drain(const Access& access, const OperatorFlags& flags) {
 }
 
 absl::Status Evict(const Access& access, const OperatorFlags& flags) {
-  if (!flags.host.empty())
+  if (!flags.host.empty()) {
     MUSTER_RETURN_IF_ERROR(wire::CheckName("the host's name", flags.host));
+  }
   v1::OperatorRequest request;
   v1::EvictRequest& evict = *request.mutable_evict();
   evict.set_job(flags.job);

@@ -75,8 +75,9 @@ absl::Status ChooseStorage(const ServeFlags& flags,
                             server::EtcdClient::Create(flags.etcd));
     options.core.max_total_store_bytes = server::kMostStoreBytesOnEtcd;
     options.storage = [client, &flags](wire::Endpoint endpoint) -> Opened {
-      if (endpoint.host == "0.0.0.0" || endpoint.host == "::")
+      if (endpoint.host == "0.0.0.0" || endpoint.host == "::") {
         endpoint.host = wire::HostName();
+      }
       return server::OpenEtcd(client, flags.etcd_prefix, endpoint.ToString());
     };
   } else if (absl::AsciiStrToLower(flags.state) != "none") {

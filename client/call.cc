@@ -45,8 +45,9 @@ void Call::Finish() {
 }
 
 bool WaitFor(Call& call, absl::Duration timeout) {
-  if (call.done_ != 0 || !call.member_->connection().CheckProcess().ok())
+  if (call.done_ != 0 || !call.member_->connection().CheckProcess().ok()) {
     return true;
+  }
   Corked::Release();
   if (timeout <= absl::ZeroDuration()) return call.done_ != 0;
   const Instant until = timeout == kNever ? kNever : MonotonicNow() + timeout;

@@ -29,8 +29,9 @@ int CountForks() {
 uint64_t NewIncarnation() {
   // Not a seeded generator, which a forked child would share with its parent.
   uint64_t bits = 0;
-  while (bits == 0)
+  while (bits == 0) {
     CHECK_EQ(syscall(SYS_getrandom, &bits, sizeof(bits), 0), int{sizeof(bits)});
+  }
   return bits;
 }
 

@@ -20,8 +20,9 @@ absl::Duration Interruptible::LongestSleep() {
 }
 
 bool Interruptible::Fires() {
-  if (innermost == nullptr || !innermost->check_ || !innermost->check_())
+  if (innermost == nullptr || !innermost->check_ || !innermost->check_()) {
     return false;
+  }
   innermost->check_ = nullptr;
   return true;
 }

@@ -1,18 +1,18 @@
 """A DistributedDataParallel job that survives a death, with no survivor restarted.
 
-muster run --nproc-per-node 4 --on-failure=replace --max-restarts 1 examples/ddp.py --kill-rank 2
+muster run --nproc-per-node 4 --on-failure=replace --max-restarts 1 \\
+    examples/ddp.py --kill-rank 2
 """
 
 import argparse
 import os
 import signal
 
+import muster
+import muster.torch
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
-
-import muster
-import muster.torch
 
 STEPS = 60
 

@@ -9,9 +9,8 @@ With `muster serve` running and MUSTER_COORDINATOR=localhost:
 
 import sys
 
-import numpy as np
-
 import muster
+import numpy as np
 
 RECEIVERS = 2
 VERSIONS = 3
@@ -37,7 +36,7 @@ def train(world: muster.Group, coordinator: str | None = None) -> None:
 
 def serve(world: muster.Group, coordinator: str | None = None) -> list[str]:
     weights = np.zeros(1_000_000, np.float32)
-    lines = []
+    lines: list[str] = []
     with muster.join(coordinator, "weights", rank=1 + world.rank) as side:
         link = muster.Communicator(side.world)
         while len(lines) < VERSIONS:

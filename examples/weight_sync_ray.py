@@ -6,10 +6,9 @@ python examples/weight_sync_ray.py localhost:29450
 import pathlib
 import sys
 
+import muster
 import ray
 import weight_sync
-
-import muster
 
 
 class Actor:

@@ -17,7 +17,7 @@ def _execute(name: str) -> NoReturn:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     path = pathlib.Path(spec.origin).with_name("bin") / name
-    os.execv(path, [path, *sys.argv[1:]])
+    os.execv(path, [str(path), *sys.argv[1:]])
 
 
 def muster() -> NoReturn:

@@ -44,16 +44,19 @@ std::string Headline(const v1::JobStatus& job) {
             job.generation(), ", ");
   if (IsOfHosts(job)) {
     StrAppend(&text, Count(job.size(), "launcher"));
-    if (job.workers() > 0)
+    if (job.workers() > 0) {
       StrAppend(&text, " with ", Count(job.workers(), "worker"));
+    }
   } else {
     StrAppend(&text, Count(job.size(), "rank"), " on ",
               Count(job.hosts(), "host"));
   }
-  if (job.unranked() > 0)
+  if (job.unranked() > 0) {
     StrAppend(&text, ", ", job.unranked(), " standing by");
-  if (job.has_committed_step())
+  }
+  if (job.has_committed_step()) {
     StrAppend(&text, ", step ", job.committed_step());
+  }
   return text;
 }
 
@@ -66,23 +69,28 @@ std::vector<std::string> Findings(const v1::JobStatus& job) {
     std::for_each_n(entries.begin(), std::min(entries.size(), kMostOfAKind),
                     describe);
   };
-  if (!job.forming().empty()) add("forming: ", job.forming());
-  if (job.silent_count() > 0)
+  if (!job.forming().empty()) {
+    add("forming: ", job.forming());
+  }
+  if (job.silent_count() > 0) {
     add("silent: ", job.silent(), ", with no heartbeats");
+  }
   add_some(job.behind(), [&](const v1::Behind& behind) {
     add("behind: rank ", behind.rank(), " on host ", behind.host(),
         " has not reached ", behind.call(), " for ", Seconds(behind.seconds()),
         behind.silent() ? ", and sends no heartbeats" : "");
   });
-  if (job.behind_count() > kMostOfAKind)
+  if (job.behind_count() > kMostOfAKind) {
     add("behind: ", job.behind_count() - kMostOfAKind, " more");
+  }
   add_some(job.waiting(), [&](const v1::Waiting& waiting) {
     add("waiting: ", waiting.ranks(), " in ", waiting.call(), " for ",
         Seconds(waiting.seconds()),
         waiting.missing().empty() ? "" : "; missing: ", waiting.missing());
   });
-  if (job.waiting_size() > kMostOfAKind)
+  if (job.waiting_size() > kMostOfAKind) {
     add("waiting: others, in further calls");
+  }
   add_some(job.slow(), [&](const v1::Slow& slow) {
     add("slow: rank ", slow.rank(), " on host ", slow.host(),
         absl::StrFormat(" keeps others waiting %.0f%% of the time",
@@ -120,8 +128,9 @@ std::string Report(const v1::StatusResponse& status) {
               "\": ", Headline(job), "\n");
     const bool brief = status.jobs_size() > kMostInFull;
     if (brief && job.state() == v1::JobStatus::STATE_RUNNING &&
-        job.silent_count() == 0)
+        job.silent_count() == 0) {
       continue;
+    }
     for (const std::string& line : Findings(job)) {
       StrAppend(&text, "  ", line, "\n");
       if (brief) break;

@@ -86,8 +86,9 @@ class Daemon final : public Server {
                                                     options_.core.embedded));
       return absl::OkStatus();
     }
-    if (options_.security)
+    if (options_.security) {
       MUSTER_RETURN_IF_ERROR(CheckServes(*options_.security));
+    }
     const auto operate = [this](const std::string& peer,
                                 const v1::OperatorRequest& request)
         -> absl::StatusOr<v1::OperatorResponse> {

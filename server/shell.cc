@@ -85,8 +85,9 @@ class Shell::Peer final : public transport::LinkHandler {
   // Starts whatever is wanted of the link and the link can take.
   void Serve() {
     if (dismissed_) {
-      if (!writing_ && !last_words_.empty())
+      if (!writing_ && !last_words_.empty()) {
         Write(std::exchange(last_words_, {}));
+      }
       CloseWhenWritten();
     }
     if (id_ == 0 || !open_) return;
@@ -175,7 +176,7 @@ void Shell::Stop() {
 }
 
 std::unique_ptr<transport::LinkHandler> Shell::Accept(
-    transport::Link* link, absl::StatusOr<core::Caller> caller) {
+    transport::Link* link, const absl::StatusOr<core::Caller>& caller) {
   auto peer =
       std::make_unique<Peer>(*this, link, caller.value_or(core::Caller()));
   const std::scoped_lock lock(mutex_);
@@ -299,8 +300,9 @@ void Shell::Committed(size_t journal_bytes) {
   }
   vitals_.journal_bytes = journal_bytes;
   crowd_ = staged_.size() + queued_.size();
-  if (contested_)
+  if (contested_) {
     linger_until_ = MonotonicNow() + std::min(2 * taken, kLongestLinger);
+  }
   for (auto& [id, frame] : std::exchange(staged_, {})) {
     const auto it = in_core_.find(id);
     if (it == in_core_.end()) continue;

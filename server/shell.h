@@ -39,7 +39,7 @@ class Shell final : public Ward {
 
   // A `caller` that is an error is told so.
   std::unique_ptr<transport::LinkHandler> Accept(
-      transport::Link* link, absl::StatusOr<core::Caller> caller);
+      transport::Link* link, const absl::StatusOr<core::Caller>& caller);
   absl::StatusOr<v1::OperatorResponse> Operate(
       const core::Caller& caller, const v1::OperatorRequest& request);
   bool HasRanks();

@@ -184,8 +184,9 @@ class Door : public std::enable_shared_from_this<Door> {
   // On the loop.
   void Shut() {
     acceptor_ = tcp::acceptor(io_);
-    while (!shared_->clients.empty())
+    while (!shared_->clients.empty()) {
       std::shared_ptr(*shared_->clients.begin())->Drop();
+    }
   }
 
   absl::Status Listen(const wire::Endpoint& endpoint) {
@@ -265,8 +266,9 @@ class TcpListener final : public Listener {
  public:
   explicit TcpListener(std::shared_ptr<Door> door) : door_(std::move(door)) {}
   ~TcpListener() override {
-    if (getpid() == pid_)
+    if (getpid() == pid_) {
       transport::Loop::Shared()->Run([this] { door_->Shut(); });
+    }
   }
 
   int port() const override { return door_->port(); }

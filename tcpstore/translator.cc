@@ -42,16 +42,20 @@ void Ignore(v1::Result&) {}
 }  // namespace
 
 void Translator::Handle(Request request) {
-  const auto make = [&](StoreOp::Kind kind) {
-    return Make(kind, std::move(request));
-  };
   // A stock client's get is a wait and then a get, so the wait brings the
   // value.
   if (const auto peeked = std::exchange(peeked_, std::nullopt);
       peeked && request.op == Op::kGet && request.keys[0] == peeked->key) {
     Answer(Text(peeked->value));
-    return;
+  } else {
+    Translate(std::move(request));
   }
+}
+
+void Translator::Translate(Request request) {
+  const auto make = [&](StoreOp::Kind kind) {
+    return Make(kind, std::move(request));
+  };
   switch (request.op) {
     case Op::kValidate:
       break;
@@ -139,9 +143,12 @@ void Translator::Wait(StoreOp op) {
   waiting_ = port_.Submit(
       std::move(op),
       [this, wait = ++waits_, key = std::move(key)](v1::Result& result) {
-        if (wait != waits_ || std::exchange(waiting_, 0) == 0) return;
-        if (!result.values().empty())
+        if (wait != waits_ || std::exchange(waiting_, 0) == 0) {
+          return;
+        }
+        if (!result.values().empty()) {
           peeked_ = {key, std::move(*result.mutable_values(0))};
+        }
         Answer(Raw<uint8_t>(0));
       });
 }

@@ -45,6 +45,7 @@ class Translator {
  private:
   using Encode = std::string (*)(const v1::Result&);
 
+  void Translate(Request request);
   void Ask(v1::StoreOp op, Encode encode);
   void Wait(v1::StoreOp op);
   void GetEach(std::vector<std::string> keys);

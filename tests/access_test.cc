@@ -292,8 +292,9 @@ TEST_F(Shared, LogsAndStatusShowNoValuesOrKeys) {
   std::string seen = store.Add("k", 1).status().ToString();
   const auto round = workers[0].world().BroadcastAsync("canary", 0);
   ASSERT_OK(store.Count());
-  for (const char* format : {"job", "--json"})
+  for (const char* format : {"job", "--json"}) {
     seen += Run(alice_, {"status", format});
+  }
   EXPECT_THAT(seen, HasSubstr("Broadcast"));
   seen += workers[1].world().AllGather("canary").status().ToString();
   seen += Run(alice_, {"evict", "job", "--rank=1"}) + Run(alice_, {"events"});

@@ -15,7 +15,7 @@ systemd-analyze verify --recursive-errors=no "$scratch/muster.service"
 
 # Each flag must be one that its command has.
 has_flags() {
-  for flag in $(grep -vE '^ *#' "$2" | grep -oE -- ' --[a-z-]+'); do
+  grep -vE '^ *#' "$2" | grep -oE -- ' --[a-z-]+' | while read -r flag; do
     "$bin/muster" "$1" --help | grep -E -- "${flag}[ ,]" >/dev/null || { echo "$2: no flag $flag" >&2; exit 1; }
   done
 }

@@ -30,8 +30,9 @@ std::map<std::string, std::string> FilesIn(const std::string& folder) {
 
 size_t BytesIn(const std::string& folder) {
   size_t bytes = 0;
-  for (const auto& entry : fs::directory_iterator(folder))
+  for (const auto& entry : fs::directory_iterator(folder)) {
     bytes += entry.file_size();
+  }
   return bytes;
 }
 
@@ -96,8 +97,9 @@ TEST_F(Durable, WaitsInFlightCompleteOnceAndCollectivesRunMeanwhile) {
   }
   EXPECT_THAT(workers[1].world().AllGather("b").value(), ElementsAre("a", "b"));
   EXPECT_THAT(gather.Get().value(), ElementsAre("a", "b"));
-  for (const char* item : {"1", "2"})
+  for (const char* item : {"1", "2"}) {
     ASSERT_OK(workers[1].store().Push("queue", item));
+  }
   EXPECT_EQ(pop.Get().value(), "1");
   EXPECT_EQ(workers[1].store().QueueSize("queue").value(), 1);
   EXPECT_THAT(watcher.Next().value(), ElementsAre(Change{"w1", "x"}));
@@ -198,8 +200,9 @@ TEST_F(Durable, AFullDiskStopsTheDaemonAndLosesNothingAcknowledged) {
                 "sleep 600 || echo not mounted",
                 state_});
   disk.Await("mounted");
-  if (!disk.output().starts_with("mounted"))
+  if (!disk.output().starts_with("mounted")) {
     GTEST_SKIP() << "nothing can be mounted here";
+  }
   const Command inside = {"nsenter",
                           StrCat("--target=", disk.pid()),
                           "--user",

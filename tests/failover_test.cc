@@ -40,8 +40,9 @@ class Etcd {
                 absl::StrJoin(peers, ",")},
                flags));
     }
-    for (Process& member : members_)
+    for (Process& member : members_) {
       member.Await("ready to serve client requests");
+    }
   }
 
   std::string endpoints() const { return absl::StrJoin(urls_, ","); }
@@ -68,8 +69,10 @@ class Failover : public ::testing::Test {
   Failover() {
     // The first daemon reaches etcd only through links that a test can break.
     std::vector<std::string> ways;
-    for (int i = 0; i < 3; ++i)
+    ways.reserve(3);
+    for (int i = 0; i < 3; ++i) {
       ways.push_back(ways_.emplace_back(kClientPort, etcd_.host(i)).address());
+    }
     first_.emplace(Command{"--etcd", absl::StrJoin(ways, ",")},
                    OwnLoopback() + ":0");
     second_.emplace(Command{"--etcd", etcd_.endpoints(), "--credential",
@@ -159,8 +162,9 @@ TEST_F(Failover, HoldsWhenEtcdsOwnLeaderIsKilled) {
   int killed = 0;
   for (int i = 0; i < 3 && killed == 0; ++i) {
     if (etcd_.Control({"endpoint", "status"}, i).find("true") ==
-        std::string::npos)
+        std::string::npos) {
       continue;
+    }
     etcd_.member(i).Signal(SIGKILL);
     etcd_.member(i).Wait();
     ++killed;
@@ -183,8 +187,9 @@ TEST_F(Failover, LargeValuesSurviveAndOldOnesAreCompacted) {
   options_.size = 1;
   const Worker worker = Worker::Join(options_).value();
   const std::string large(5 << 20, 'x');
-  for (int i = 0; i < 6; ++i)
+  for (int i = 0; i < 6; ++i) {
     ASSERT_OK(worker.store().Set("k", StrCat(large, i)));
+  }
   PollUntil([&] {
     return etcd_.Control({"get", "/muster/leader", "--rev=10"})
                .find("compacted") != std::string::npos;

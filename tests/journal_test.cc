@@ -63,8 +63,9 @@ TEST(Journal, RefusesAnyChangedByteOrMissingPiece) {
   Journal journal(storage, kTiny);
   ASSERT_OK(journal.Open());
   journal.BeginSnapshot(Named({std::string(250, 's')}));
-  for (const char* name : {"a", "b", "c"})
+  for (const char* name : {"a", "b", "c"}) {
     ASSERT_OK(journal.Append(Named({name})));
+  }
   const MemoryStorage::Entries whole = storage.entries;
   ASSERT_EQ(whole.size(), 8);
   const auto expect_refused = [&] {

@@ -72,16 +72,18 @@ TEST_F(Operator, EvictsCancelsAndWatches) {
   EXPECT_THAT(workers[2].job_store().Count(),
               Fails(StatusCode::kFailedPrecondition, "was cancelled"));
   for (const char* line :
-       {"evicted rank 1", "failed: rank 1", "cancelled job", "has ended"})
+       {"evicted rank 1", "failed: rank 1", "cancelled job", "has ended"}) {
     events.Await(line);
+  }
   EXPECT_EQ(Run({"status"}), "no jobs\n");
 }
 
 TEST(Embedded, IsFoundAndCancelledWithNoAddress) {
   // A network of its own, with no other launcher or daemon to find.
   const std::unique_ptr<Hosts> hosts = Hosts::Create(1);
-  if (hosts == nullptr)
+  if (hosts == nullptr) {
     GTEST_SKIP() << "network namespaces cannot be created here";
+  }
   const Command muster = Join(hosts->On(0), {kMuster});
   Process launcher(Join(muster, {"run", "--job=j", "-n", "3", "sh", "-c",
                                  "echo up; exec sleep 600"}));
@@ -134,8 +136,9 @@ TEST_F(Operator, ServesMetricsAndHealthAndNothingThatChanges) {
 }
 
 TEST_F(Operator, ThePageDrawsAJobAndKeepsNamesText) {
-  if (Process({"sh", "-c", "command -v chromium"}).Wait() != 0)
+  if (Process({"sh", "-c", "command -v chromium"}).Wait() != 0) {
     GTEST_SKIP() << "no Chromium";
+  }
   const auto render = [&] {
     return Output({"chromium", "--headless", "--no-sandbox", "--disable-gpu",
                    "--log-level=3", "--disable-background-networking",

@@ -106,8 +106,9 @@ TEST_F(Torch, ResumesAfterAnotherHostIsKilledWithoutOne) {
 // KILLS sets the number of restarts.
 TEST_F(Torch, RunsOnThroughRestartsOfTheDaemon) {
   const std::string stop = folder_ + "/stop";
-  for (const int host : {0, 1})
+  for (const int host : {0, 1}) {
     Start(host, {Coordinator(), "--nnodes=2", "tests/torch/outage.py", stop});
+  }
   Process& first = launchers_.front();
   const std::string kills = wire::GetEnv("KILLS");
   for (int left = kills.empty() ? 20 : std::stoi(kills);

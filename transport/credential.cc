@@ -66,8 +66,9 @@ absl::StatusOr<Credential> Parse(const std::string& pem, std::string source) {
   MUSTER_ASSIGN_OR_RETURN(Credential credential,
                           ParseCredential(pem, std::move(source)));
   const absl::Time now = absl::Now();
-  if (now >= credential.not_before && now <= credential.not_after)
+  if (now >= credential.not_before && now <= credential.not_after) {
     return credential;
+  }
   const bool early = now < credential.not_before;
   return absl::UnauthenticatedError(StrCat(
       "the credential in ", credential.source,
@@ -92,8 +93,9 @@ absl::StatusOr<Credential> Find(std::string_view credential) {
     return wire::Invalid("the credential is neither PEM nor a file's path");
   }
   // No shell has expanded it in Python, a unit file or a manifest.
-  if (given.starts_with("~/"))
+  if (given.starts_with("~/")) {
     return ReadCredential(wire::GetEnv("HOME") + given.substr(1));
+  }
   if (!given.empty()) return ReadCredential(given);
   MUSTER_ASSIGN_OR_RETURN(const std::string path, DefaultCredentialPath());
   if (access(path.c_str(), F_OK) != 0) {

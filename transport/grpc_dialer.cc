@@ -160,8 +160,9 @@ struct Carrier {
     const std::scoped_lock lock(mutex);
     std::shared_ptr<Carrier> carrier = current->lock();
     // A forked child has its parent's without the thread.
-    if (carrier == nullptr || carrier->pid != getpid())
+    if (carrier == nullptr || carrier->pid != getpid()) {
       *current = carrier = std::make_shared<Carrier>();
+    }
     return carrier;
   }
 
@@ -189,8 +190,9 @@ class GrpcDialer final : public Dialer {
     if (std::exchange(dialled_, true) && security_ &&
         !security_->path.empty()) {
       // A file that is being replaced may be unreadable for a moment.
-      if (auto fresh = ReadCredential(security_->path); fresh.ok())
+      if (auto fresh = ReadCredential(security_->path); fresh.ok()) {
         security_ = *std::move(fresh);
+      }
     }
     auto* link = new ClientLink(carrier_->queue, endpoint, security_,
                                 std::move(handler), lease_);
@@ -214,14 +216,18 @@ grpc::Status Invoke(Stub& stub, const v1::OperatorRequest& in,
                     std::chrono::milliseconds patience) {
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + patience);
-  if (in.has_drain())
+  if (in.has_drain()) {
     return stub.Drain(&context, in.drain(), out.mutable_drain());
-  if (in.has_evict())
+  }
+  if (in.has_evict()) {
     return stub.Evict(&context, in.evict(), out.mutable_evict());
-  if (in.has_cancel())
+  }
+  if (in.has_cancel()) {
     return stub.Cancel(&context, in.cancel(), out.mutable_cancel());
-  if (in.has_events())
+  }
+  if (in.has_events()) {
     return stub.Events(&context, in.events(), out.mutable_events());
+  }
   return stub.Status(&context, in.status(), out.mutable_status());
 }
 
@@ -248,10 +254,11 @@ absl::StatusOr<v1::OperatorResponse> CallLeader(
             ? grpc::Status::OK
             : Invoke(stub, probe, response, std::chrono::seconds(2));
     const bool leads = status.ok();
-    if (leads)
+    if (leads) {
       status = Invoke(stub, request, response, std::chrono::seconds(10));
+    }
     if (status.ok()) return response;
-    const absl::Status error =
+    absl::Status error =
         status.error_details() == kServerName
             ? absl::Status(static_cast<absl::StatusCode>(status.error_code()),
                            status.error_message())

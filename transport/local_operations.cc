@@ -34,8 +34,9 @@ class Desk final : public LinkHandler {
                             ? operate_(request)
                             : wire::Invalid("the frame is not a request");
     v1::OperatorResponse response = answer.value_or(v1::OperatorResponse());
-    if (!answer.ok())
+    if (!answer.ok()) {
       *response.mutable_error() = wire::ToProto(answer.status());
+    }
     if (link_->Write(response.SerializeAsCord())) link_->Read();
   }
   void OnClosed(const absl::Status&) override {}
@@ -118,8 +119,9 @@ std::vector<Operate> FindLocalCoordinators() {
   }
   std::vector<Operate> found;
   found.reserve(paths.size());
-  for (const std::string& path : paths)
+  for (const std::string& path : paths) {
     found.emplace_back(std::bind_front(Call, path));
+  }
   return found;
 }
 

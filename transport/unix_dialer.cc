@@ -46,8 +46,9 @@ class ClientLink final : public Link,
       turn.lock();
       Pump();
       const std::scoped_lock lock(mutex_);
-      if ((event.events & EPOLLHUP) != 0 && !wants_frame_)
+      if ((event.events & EPOLLHUP) != 0 && !wants_frame_) {
         cause_.Update(absl::UnavailableError("it closed the link"));
+      }
       Arm();
     }
     // A forked child may hold a copy of the descriptor.
@@ -113,8 +114,9 @@ class ClientLink final : public Link,
     const size_t size =
         SocketName(endpoint).copy(address.sun_path, sizeof(address.sun_path));
     epoll_event event{};
-    if (std::min({socket_, epoll_, nudge_}) < 0)
+    if (std::min({socket_, epoll_, nudge_}) < 0) {
       return absl::UnavailableError("out of descriptors");
+    }
     if (connect(socket_, reinterpret_cast<sockaddr*>(&address),
                 offsetof(sockaddr_un, sun_path) + size) != 0 ||
         epoll_ctl(epoll_, EPOLL_CTL_ADD, socket_, &event) != 0) {
@@ -136,12 +138,14 @@ class ClientLink final : public Link,
   bool Sleep(Instant deadline) const {
     std::array<pollfd, 2> waits = {{{socket_, POLLIN}, {nudge_, POLLIN}}};
     timespec left{};
-    if (deadline != kNever)
+    if (deadline != kNever) {
       left = absl::ToTimespec(
           std::max(deadline - MonotonicNow(), absl::ZeroDuration()));
+    }
     if (ppoll(waits.data(), waits.size(), deadline == kNever ? nullptr : &left,
-              nullptr) == 0)
+              nullptr) == 0) {
       return false;
+    }
     eventfd_t ignored = 0;
     if (waits[1].revents != 0) eventfd_read(nudge_, &ignored);
     return true;
@@ -179,8 +183,9 @@ class ClientLink final : public Link,
       writing_ = sending && !writer_.done();
       if (sending && !writing_) unlocked([&] { handler_->OnWritable(); });
     }
-    if (std::exchange(wants_turn_, false))
+    if (std::exchange(wants_turn_, false)) {
       unlocked([&] { handler_->OnTurn(); });
+    }
     for (bool more = true; more && wants_frame_; more = reader_.has_frame()) {
       absl::StatusOr<std::optional<absl::Cord>> frame;
       unlocked([&] { frame = reader_.Receive(socket_); });

@@ -195,8 +195,9 @@ absl::StatusOr<std::unique_ptr<Listener>> ListenUnix(
     const wire::Endpoint& endpoint, Acceptor acceptor, bool shared) {
   auto listener =
       std::make_unique<UnixListener>(endpoint, std::move(acceptor), shared);
-  if (absl::Status status = listener->Start(shared); !status.ok())
+  if (absl::Status status = listener->Start(shared); !status.ok()) {
     return status;
+  }
   return listener;
 }
 

@@ -69,8 +69,9 @@ absl::Status FrameWriter::Send(int fd) {
 
 size_t FrameReader::Needed() const {
   Length size = 0;
-  if (end_ - begin_ >= sizeof(size))
+  if (end_ - begin_ >= sizeof(size)) {
     std::memcpy(&size, &buffer_[begin_], sizeof(size));
+  }
   return sizeof(size) + size;
 }
 

@@ -34,8 +34,9 @@ std::optional<DataType> TypeOf(nb::dlpack::dtype type) {
 bool IsContiguous(const Array& array) {
   int64_t expected = 1;
   for (size_t axis = array.ndim(); axis-- > 0;) {
-    if (array.shape(axis) > 1 && array.stride(axis) != expected)
+    if (array.shape(axis) > 1 && array.stride(axis) != expected) {
       return array.size() == 0;
+    }
     expected *= static_cast<int64_t>(array.shape(axis));
   }
   return true;
@@ -43,8 +44,9 @@ bool IsContiguous(const Array& array) {
 
 int DeviceOf(const Array& array) {
   const int kind = array.device_type();
-  if (kind == nb::device::cpu::value || kind == nb::device::cuda_host::value)
+  if (kind == nb::device::cpu::value || kind == nb::device::cuda_host::value) {
     return kHost;
+  }
   if (kind != nb::device::cuda::value &&
       kind != nb::device::cuda_managed::value) {
     Unwrap(wire::Invalid(
@@ -74,12 +76,14 @@ Buffer Arrays::Take(nb::handle array) {
   }
   Shape shape(view.shape_ptr(), view.shape_ptr() + view.ndim());
   const std::optional<DataType> type = TypeOf(view.dtype());
-  if (!type && numbers_)
+  if (!type && numbers_) {
     Unwrap(wire::Invalid(
         "only integers and real numbers of 16 to 64 bits can be reduced"));
+  }
   // Booleans, complex numbers and the like move as bytes.
-  if (!type && view.itemsize() != 1)
+  if (!type && view.itemsize() != 1) {
     shape.push_back(static_cast<int64_t>(view.itemsize()));
+  }
   const int device = DeviceOf(view);
   if (device != kHost) {
     on_gpu_ = array;

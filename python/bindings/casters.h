@@ -35,8 +35,9 @@ inline nb::bytes ToBytes(const std::string& bytes) {
 
 // Bytes that are not UTF-8 survive a round trip, as in file names.
 inline nb::str ToText(std::string_view bytes) {
+  const auto size = static_cast<Py_ssize_t>(bytes.size());
   return nb::steal<nb::str>(
-      PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape"));
+      PyUnicode_DecodeUTF8(std::data(bytes), size, "surrogateescape"));
 }
 
 inline Json ToJson(const std::string& text) { return {text}; }
@@ -75,8 +76,10 @@ struct type_caster<muster::python::Data> {
         is_text ? PyUnicode_AsUTF8AndSize(given, &size) : nullptr;
     if (data == nullptr && !PyBytes_Check(given)) {
       PyErr_Clear();
-      if (cleanup == nullptr || (!is_text && PyObject_CheckBuffer(given) == 0))
+      if (cleanup == nullptr ||
+          (!is_text && PyObject_CheckBuffer(given) == 0)) {
         return false;
+      }
       given = is_text
                   ? PyUnicode_AsEncodedString(given, "utf-8", "surrogateescape")
                   : PyBytes_FromObject(given);

@@ -40,9 +40,10 @@ std::vector<Transfer> Convert(
     const std::vector<std::tuple<std::string, Array, int>>& transfers) {
   return Each([&](const auto& each) {
     const auto& [verb, array, peer] = each;
-    if (verb != "send" && verb != "recv")
+    if (verb != "send" && verb != "recv") {
       Unwrap(wire::Invalid(wire::Quote(verb),
                            " is neither \"send\" nor \"recv\""));
+    }
     return Transfer{arrays.Take(array), peer, verb == "send"};
   })(transfers);
 }
@@ -207,6 +208,9 @@ Example:
       "inputs"_a, "outputs"_a);
   Define<>(comm, "barrier", &Communicator::Barrier,
            "Collective. Succeeds only if all have made the same calls so far.");
+}
+
+void BindTransfers(nb::class_<Held>& comm) {
   Define<Array, int>(
       comm, "send", &Communicator::ISend,
       "Sends to one rank. It may not end before that rank's `recv` has begun.",
@@ -243,8 +247,9 @@ void BindObjects(nb::class_<Held>& comm) {
           "broadcast_str",
           [](Self self, std::optional<Data> value, int root,
              std::optional<size_t> fixed_size) {
-            if (!value && root == self->rank())
+            if (!value && root == self->rank()) {
               Unwrap(wire::Invalid("the root gave None"));
+            }
             return ToText(Block([&] {
               return self->BroadcastString(value.value_or(Data()), root,
                                            fixed_size);
@@ -297,9 +302,7 @@ Example:
 )");
 }
 
-}  // namespace
-
-void BindCommunicator(nb::module_& module) {
+void BindWork(nb::module_& module) {
   nb::class_<HeldWork>(
       module, "Work",
       R"(An operation that is under way. It keeps its arrays alive, even if dropped.
@@ -337,7 +340,12 @@ Example:
           "stream"_a,
           "Makes what is later put on that cudaStream_t run after it. On a "
           "CPU, it waits.");
+}
 
+}  // namespace
+
+void BindCommunicator(nb::module_& module) {
+  BindWork(module);
   nb::class_<Held> comm(
       module, "Communicator",
       R"(Collectives on NumPy arrays and PyTorch or CuPy tensors, in place.
@@ -396,6 +404,7 @@ Args:
           "same calls.");
   BindReductions(comm);
   BindMoves(comm);
+  BindTransfers(comm);
   BindObjects(comm);
 }
 

@@ -11,8 +11,9 @@ using Self = const Group&;
 
 Group::Async<std::string> Broadcast(Self self, std::optional<Data> value,
                                     int root, Timeout timeout) {
-  if (value || root != self.rank())
+  if (value || root != self.rank()) {
     return self.BroadcastAsync(value.value_or(Data()), root, timeout);
+  }
   v1::Arrive arrive;
   arrive.set_kind(v1::Arrive::KIND_BROADCAST);
   arrive.set_root(root);
@@ -89,6 +90,9 @@ Example:
     b'b'  # Rank 1
 )",
       "values"_a.none(), "root"_a = 0, TimeoutArg());
+}
+
+void BindObjects(nb::class_<Group>& group) {
   DefineCall(
       group, "broadcast_object",
       +[](Self self, const Json& value, int root, Timeout timeout) {
@@ -206,6 +210,7 @@ for all or fails for all.
                             ">");
       });
   BindRounds(group);
+  BindObjects(group);
   BindMembers(group);
 }
 

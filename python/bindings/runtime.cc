@@ -104,8 +104,9 @@ void CallBack(absl::FunctionRef<void()> run) {
 void ReleaseLater(void* object, void (*release)(void*)) {
   const std::scoped_lock lock(garbage_mutex);
   garbage->emplace_back(object, release);
-  if (!has_garbage.exchange(true) && !exiting)
+  if (!has_garbage.exchange(true) && !exiting) {
     Py_AddPendingCall(CollectGarbage, nullptr);
+  }
 }
 
 void BindRuntime(nb::module_& module) {

@@ -90,6 +90,10 @@ Example:
         return self.CheckAsync(Each(ToString)(keys));
       },
       kAsItIs, "Returns whether all the keys exist.", "keys"_a);
+}
+
+void BindUpdates(nb::class_<Store>& store) {
+  const auto ephemeral = "ephemeral"_a = false;
   DefineCall(
       store, "add",
       +[](Self self, Data key, int64_t amount) {
@@ -144,6 +148,9 @@ Example:
       kAsItIs,
       "Deletes the keys that start with `prefix`, and returns how many did.",
       "prefix"_a);
+}
+
+void BindListings(nb::class_<Store>& store) {
   DefineCall(
       store, "count",
       +[](Self self, Data prefix) { return self.CountAsync(prefix); }, kAsItIs,
@@ -233,6 +240,8 @@ Any thread may use it. A `timeout` is in seconds; None is the `call_timeout` of
       "with_timeout", &Store::WithTimeout, "timeout"_a,
       "Returns a view whose calls have this timeout unless given another.");
   BindKeys(store);
+  BindUpdates(store);
+  BindListings(store);
   BindQueues(store);
   DefineCall(
       store, "watch",

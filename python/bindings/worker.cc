@@ -109,6 +109,25 @@ void BindValues(nb::module_& module) {
               "Whether this member is to leave instead.");
 }
 
+void BindStep(nb::class_<Held>& worker) {
+  DefineCall(
+      worker, "step",
+      +[](Self self, int64_t step, bool vote, Timeout timeout) {
+        return self->StepAsync(step, vote, timeout);
+      },
+      kAsItIs, R"(Collective. Commits `step` if all vote for it.
+
+All get the same outcome even if one dies meanwhile. A running job grows and
+shrinks on purpose only here.
+
+Example:
+    >>> worker.step(5, vote=rank == 0).vetoes
+    [1]  # Rank 0
+    [1]  # Rank 1
+)",
+      "step"_a, "vote"_a = true, TimeoutArg());
+}
+
 void BindLeaving(nb::class_<Held>& worker) {
   worker
       .def(
@@ -134,10 +153,52 @@ Args:
             const absl::Status status =
                 Leave(self, raised[1], absl::Seconds(10));
             // The job's work is done, unless some of it is still unsent.
-            if (raised[1].is_none() && absl::IsDeadlineExceeded(status))
+            if (raised[1].is_none() && absl::IsDeadlineExceeded(status)) {
               Unwrap(status);
+            }
           },
           nb::sig("def __exit__(self, *raised: object) -> None"));
+}
+
+void BindJoin(nb::module_& module) {
+  const auto unset = [](const char* name) {
+    return nb::arg(name) = nb::none();
+  };
+  module.def("join", Join, unset("coordinator"), unset("job"), unset("size"),
+             unset("rank"), unset("timeout"), nb::kw_only(), unset("min_size"),
+             unset("multiple"), "spares"_a = 0, unset("call_timeout"),
+             unset("rejoin_within"), unset("evict_stuck_after"),
+             unset("depart_on_signal"), unset("host"), unset("credential"),
+             unset("insecure"), "admit"_a = nb::tuple(),
+             R"(Blocks until the job has formed with this worker in it.
+
+What is left out comes from the environment, or from the job's other members.
+Times are in seconds.
+
+Args:
+    coordinator: "HOST:PORT", or several with commas. Else MUSTER_COORDINATOR.
+    job: Its name. A join that gives one takes no size or rank from the
+        environment.
+    size: The number of ranks; for an elastic job, the most.
+    rank: Else the coordinator assigns one.
+    timeout: For this call and `Worker.rejoin`. Else 10 minutes.
+    min_size: The job runs with as few members as this.
+    multiple: The size of every generation is a multiple of this.
+    spares: How many members beyond `size` may stand by inside this call.
+    call_timeout: For every other call that is given none. Else 30 minutes.
+    rejoin_within: Evicts survivors that rejoin this long after the first.
+    evict_stuck_after: Evicts a live rank that others have waited on this long.
+    depart_on_signal: After this signal, the next step is this worker's last. It
+        replaces the signal's handler.
+    host: Members with equal names share a host.
+    credential: A path or the contents. Else MUSTER_CREDENTIAL or the user's own.
+    insecure: No TLS, for a coordinator with --insecure.
+    admit: On a shared daemon, other users who may join.
+
+Raises:
+    DeadlineExceeded: Too few came. The message says who is missing.
+    OutOfRange: The job finished without needing this spare.
+)");
 }
 
 }  // namespace
@@ -209,62 +270,10 @@ Example:
         return absl::StrCat("<muster.Worker of job ", wire::Quote(self->job()),
                             ">");
       });
-  DefineCall(
-      worker, "step",
-      +[](Self self, int64_t step, bool vote, Timeout timeout) {
-        return self->StepAsync(step, vote, timeout);
-      },
-      kAsItIs, R"(Collective. Commits `step` if all vote for it.
-
-All get the same outcome even if one dies meanwhile. A running job grows and
-shrinks on purpose only here.
-
-Example:
-    >>> worker.step(5, vote=rank == 0).vetoes
-    [1]  # Rank 0
-    [1]  # Rank 1
-)",
-      "step"_a, "vote"_a = true, TimeoutArg());
+  BindStep(worker);
   BindLeaving(worker);
 
-  const auto unset = [](const char* name) {
-    return nb::arg(name) = nb::none();
-  };
-  module.def("join", Join, unset("coordinator"), unset("job"), unset("size"),
-             unset("rank"), unset("timeout"), nb::kw_only(), unset("min_size"),
-             unset("multiple"), "spares"_a = 0, unset("call_timeout"),
-             unset("rejoin_within"), unset("evict_stuck_after"),
-             unset("depart_on_signal"), unset("host"), unset("credential"),
-             unset("insecure"), "admit"_a = nb::tuple(),
-             R"(Blocks until the job has formed with this worker in it.
-
-What is left out comes from the environment, or from the job's other members.
-Times are in seconds.
-
-Args:
-    coordinator: "HOST:PORT", or several with commas. Else MUSTER_COORDINATOR.
-    job: Its name. A join that gives one takes no size or rank from the
-        environment.
-    size: The number of ranks; for an elastic job, the most.
-    rank: Else the coordinator assigns one.
-    timeout: For this call and `Worker.rejoin`. Else 10 minutes.
-    min_size: The job runs with as few members as this.
-    multiple: The size of every generation is a multiple of this.
-    spares: How many members beyond `size` may stand by inside this call.
-    call_timeout: For every other call that is given none. Else 30 minutes.
-    rejoin_within: Evicts survivors that rejoin this long after the first.
-    evict_stuck_after: Evicts a live rank that others have waited on this long.
-    depart_on_signal: After this signal, the next step is this worker's last. It
-        replaces the signal's handler.
-    host: Members with equal names share a host.
-    credential: A path or the contents. Else MUSTER_CREDENTIAL or the user's own.
-    insecure: No TLS, for a coordinator with --insecure.
-    admit: On a shared daemon, other users who may join.
-
-Raises:
-    DeadlineExceeded: Too few came. The message says who is missing.
-    OutOfRange: The job finished without needing this spare.
-)");
+  BindJoin(module);
 }
 
 }  // namespace muster::python

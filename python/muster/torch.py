@@ -18,7 +18,7 @@ import os
 import threading
 import traceback
 import urllib.parse
-import weakref
+
 from collections.abc import Iterator
 from typing import Any
 
@@ -104,10 +104,10 @@ def rendezvous(
     yield _bridges[url].store, group.rank, group.size
 
 
-def _break(bridge: _Bridge) -> None:
+def _break(generation: int) -> None:
     """Ends the collectives that wait on a generation which has failed."""
     with _breaking:
-        if _bridges.get("") is not bridge:
+        if "" not in _bridges or _bridges[""].group.generation != generation:
             return
         _gloo.disconnect()
         if dist.is_initialized() and "nccl" in str(dist.get_backend()):
@@ -119,7 +119,7 @@ def _replace_group(worker: muster.Worker, rejoin: bool) -> muster.Group:
         if old := _bridges.get(""):
             old.flush()
             if old.group.error is not None:
-                _break(old)
+                _break(old.group.generation)
         with _breaking:
             _bridges.pop("", None)
             if dist.is_initialized():
@@ -140,8 +140,7 @@ def _replace_group(worker: muster.Worker, rejoin: bool) -> muster.Group:
 def _start_group(world: muster.Group) -> None:
     timeout = _arguments.get("timeout") or datetime.timedelta(minutes=30)
     bridge = _bridges[""] = _Bridge(world.split(0) or world, timeout)
-    held = weakref.ref(bridge)
-    world.on_failure(lambda _: (alive := held()) and _break(alive))
+    world.on_failure(lambda _: _break(world.generation))
     # PyTorch counts a group whose creation failed, and ranks must count alike.
     dist.distributed_c10d._world.group_count = 0
     dist.init_process_group(

@@ -62,8 +62,9 @@ void SetOwner(const State& state, const Caller& caller, const std::string& name,
   saved.set_owner(launchers == nullptr ? caller.identity
                                        : launchers->saved.owner());
   saved.clear_admitted();
-  if (launchers != nullptr)
+  if (launchers != nullptr) {
     *saved.mutable_admitted() = launchers->saved.admitted();
+  }
 }
 
 absl::Status AddGuests(const Caller& caller, const v1::Join& join,
@@ -119,8 +120,9 @@ absl::StatusOr<std::vector<Job*>> SelectJobs(State& state, const Caller& caller,
   }
   const std::string full = FullName(caller, name);
   for (const std::string& each : {full, StrCat(full, wire::kHostsSuffix)}) {
-    if (auto it = state.jobs.find(each); it != state.jobs.end())
+    if (auto it = state.jobs.find(each); it != state.jobs.end()) {
       offer(it->second);
+    }
   }
   if (!jobs.empty()) return jobs;
   if (!caller.is_operator && !Owns(caller, full)) {

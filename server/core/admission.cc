@@ -92,8 +92,9 @@ absl::Status CheckRoom(const Job& job, const v1::Join& join,
 absl::StatusOr<Job*> PrepareJob(State& state, const Caller& caller,
                                 const v1::Join& join) {
   MUSTER_RETURN_IF_ERROR(wire::CheckJoin(join));
-  if (join.has_slot())
+  if (join.has_slot()) {
     MUSTER_RETURN_IF_ERROR(CheckSlot(state, caller, join.slot()));
+  }
 
   const std::string name = FullName(caller, join.job());
   auto it = state.jobs.find(name);

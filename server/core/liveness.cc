@@ -94,8 +94,9 @@ void Attach(State& state, Member& member, Link& link) {
         std::min(state.now + silence,
                  job.amnesty_began + kLongestAmnestyInSilences * silence);
     // One job's reconnections can crowd out another's.
-    if (job.amnesty_began == state.recovery_began)
+    if (job.amnesty_began == state.recovery_began) {
       state.recovery_until = job.amnesty_until;
+    }
   }
   UpdateReadiness(state, member);
   state.MarkChanged(job);

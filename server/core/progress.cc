@@ -103,8 +103,9 @@ void ReviewPace(const State& state, Job& job) {
 void EvictStuck(State& state, Job& job) {
   const absl::Duration limit =
       absl::Milliseconds(job.config().evict_stuck_ms());
-  if (limit == absl::ZeroDuration() || state.now < AmnestyEnd(state, job))
+  if (limit == absl::ZeroDuration() || state.now < AmnestyEnd(state, job)) {
     return;
+  }
   for (const Lag& lag : FindLags(state, job)) {
     if (lag.duration < limit) break;
     RemoveDead(

@@ -108,8 +108,9 @@ class Survey {
     }
     const std::vector<int> silent = RanksIn(states_, 's');
     status_.set_silent_count(silent.size());
-    if (!silent.empty())
+    if (!silent.empty()) {
       status_.set_silent(DescribeRanks(job_, world(), silent));
+    }
   }
 
   void CountWorkers() {
@@ -174,8 +175,9 @@ class Survey {
       status_.set_state(v1::JobStatus::STATE_STUCK);
     }
     for (size_t rank = 0; rank < job_.paces.size(); ++rank) {
-      if (job_.paces[rank].reporting)
+      if (job_.paces[rank].reporting) {
         status_.set_reporting(status_.reporting() + 1);
+      }
       if (!IsPersistentlySlow(job_.paces[rank])) continue;
       v1::Slow& slow = *status_.add_slow();
       slow.set_rank(rank);
@@ -222,8 +224,9 @@ class Survey {
       v1::HostMap& host = *status_.add_map();
       host.set_host(job_.seats[ranks.front()].info().host());
       *host.mutable_ranks() = wire::ToRankSet(ranks);
-      for (const int rank : ranks)
+      for (const int rank : ranks) {
         host.mutable_states()->push_back(states_[rank]);
+      }
     }
   }
 

@@ -45,8 +45,9 @@ absl::StatusOr<page::v1::Overview> Survey(Server& server,
   if (auto one = server.Operate(request);
       one.ok() && !one->status().jobs().empty()) {
     v1::JobStatus& status = *one->mutable_status()->mutable_jobs(0);
-    for (const std::string& line : Findings(status))
+    for (const std::string& line : Findings(status)) {
       overview.add_findings(line);
+    }
     overview.mutable_map()->Swap(status.mutable_map());
   }
   request.mutable_events()->set_job(chosen);
@@ -111,8 +112,9 @@ class Site final : public Http {
                                     endpoint_.ToString() +
                                     ": it is in use, or not this host's");
     }
-    if (endpoint_.port < 0)
+    if (endpoint_.port < 0) {
       return absl::UnavailableError("--http needs an address of this host");
+    }
     thread_ = std::thread([this] { http_.listen_after_bind(); });
     http_.wait_until_ready();
     return absl::OkStatus();
@@ -134,13 +136,15 @@ class Site final : public Http {
                                 "default-src 'self'; frame-ancestors 'none'"},
                                {"X-Content-Type-Options", "nosniff"},
                                {"Cache-Control", "no-store"}});
-    if (endpoint_.host != "localhost" && !wire::IsLoopback(endpoint_.host))
+    if (endpoint_.host != "localhost" && !wire::IsLoopback(endpoint_.host)) {
       return;
+    }
     http_.set_pre_routing_handler(
         [](const httplib::Request& in, httplib::Response& out) {
           using Verdict = httplib::Server::HandlerResponse;
-          if (NamesLoopback(in.get_header_value("Host")))
+          if (NamesLoopback(in.get_header_value("Host"))) {
             return Verdict::Unhandled;
+          }
           out.status = httplib::Forbidden_403;
           out.set_content("use localhost or an IP address\n", "text/plain");
           return Verdict::Handled;

@@ -59,14 +59,16 @@ std::string Metrics(Server& server) {
   const auto by_job = [&](const char* name, const char* help,
                           const auto& value) {
     MetricFamily& each = family(name, help);
-    for (const v1::JobStatus& job : jobs)
+    for (const v1::JobStatus& job : jobs) {
       Add(each, std::invoke(value, job), {{"name", job.name()}});
+    }
   };
   Add(family("jobs", "Jobs."), jobs.size());
   MetricFamily& states =
       family("job_state", "1 for the state that the job is in.");
-  for (const v1::JobStatus& job : jobs)
+  for (const v1::JobStatus& job : jobs) {
     Add(states, 1, {{"name", job.name()}, {"state", NameOf(job.state())}});
+  }
   by_job("job_generation", "The present or last generation.",
          &v1::JobStatus::generation);
   by_job("job_ranks", "Its size.", &v1::JobStatus::size);

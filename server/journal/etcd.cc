@@ -213,8 +213,9 @@ class Etcd final : public Storage {
 
   bool ShowsOwnWrite(const pb::Outcome& outcome) const {
     if (outcome.answers().empty() ||
-        outcome.answers(0).found().entries().empty())
+        outcome.answers(0).found().entries().empty()) {
       return false;
+    }
     const pb::Entry& leader = outcome.answers(0).found().entries(0);
     return leader.created() == term_ && leader.version() == version_ + 1;
   }
@@ -254,9 +255,12 @@ class Etcd final : public Storage {
         return absl::AbortedError(
             StrCat("it could not keep its lease: ", status.message()));
       }
-      if (!absl::IsUnavailable(status)) return status;
-      if (MonotonicNow() >= deadline)
+      if (!absl::IsUnavailable(status)) {
+        return status;
+      }
+      if (MonotonicNow() >= deadline) {
         timeout = std::min(2 * timeout, kLongestTry);
+      }
       absl::SleepFor(kBetweenTries);
     }
   }

@@ -23,8 +23,9 @@ using absl::StrContains;
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
   if (path.empty()) return "";
   const std::ifstream file(path);
-  if (!file)
+  if (!file) {
     return absl::ErrnoToStatus(errno, "cannot read " + wire::Quote(path));
+  }
   return (std::stringstream() << file.rdbuf()).str();
 }
 

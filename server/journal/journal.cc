@@ -207,8 +207,9 @@ absl::Status Journal::Append(const Records& records) {
 absl::Status Journal::Write(Series& series, absl::Cord& rest, size_t most) {
   for (size_t written = 0; !rest.empty() && written < most;) {
     const size_t size = std::min(rest.size(), sizes_.piece);
-    if (change_bytes_ + size > storage_.capacity())
+    if (change_bytes_ + size > storage_.capacity()) {
       MUSTER_RETURN_IF_ERROR(Flush());
+    }
     const std::string key = KeyOf(series.prefix, series.next++);
     change_.puts[key] = Seal(key, rest.Subcord(0, size), size == rest.size());
     rest.RemovePrefix(size);

@@ -89,8 +89,9 @@ class Sqlite final : public Storage {
     if (witness_fd_ < 0) {
       witness_fd_ = open(WitnessPath().c_str(), O_CREAT | O_WRONLY | O_CLOEXEC,
                          S_IRUSR | S_IWUSR);
-      if (witness_fd_ < 0)
+      if (witness_fd_ < 0) {
         return absl::ErrnoToStatus(errno, "cannot keep " + name());
+      }
       sqlite3_db_config(db_, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, nullptr);
     }
     MUSTER_RETURN_IF_ERROR(Run("BEGIN"));
@@ -149,8 +150,9 @@ class Sqlite final : public Storage {
 
   absl::Status LockFolder() {
     std::error_code error;
-    if (std::filesystem::create_directories(folder_, error))
+    if (std::filesystem::create_directories(folder_, error)) {
       chmod(folder_.c_str(), S_IRWXU);
+    }
     folder_fd_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder_fd_ < 0 || access(folder_.c_str(), W_OK) != 0) {
       return wire::Annotate("",
@@ -194,8 +196,9 @@ class Sqlite final : public Storage {
   }
 
   absl::Status Check(int code) const {
-    if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE)
+    if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE) {
       return absl::OkStatus();
+    }
     if (code == SQLITE_BUSY) return InUse();
     if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB ||
         code == SQLITE_ERROR) {

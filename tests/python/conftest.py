@@ -9,9 +9,8 @@ import subprocess
 import sys
 import textwrap
 
-import pytest
-
 import muster
+import pytest
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
 

@@ -6,10 +6,9 @@ import signal
 import threading
 import weakref
 
+import muster
 import numpy as np
 import pytest
-
-import muster
 
 
 def test_errors_have_a_type_and_the_missing_ranks(ranks):

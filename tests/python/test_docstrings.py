@@ -2,10 +2,9 @@ import ast
 import doctest
 import re
 
+import muster
 import numpy as np
 import pytest
-
-import muster
 
 
 def documented():

@@ -209,8 +209,9 @@ class World {
       snapshot_.reset();
     }
     for (Wire& wire : wires_) {
-      if (!wire.staged.empty())
+      if (!wire.staged.empty()) {
         Put(wire, wire.down, std::exchange(wire.staged, {}));
+      }
     }
   }
 

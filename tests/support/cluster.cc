@@ -33,8 +33,9 @@ Daemon::Daemon(const Command& flags, const std::string& listen,
   Start();
   entrance_ = address_;
   // A daemon in another network namespace is out of a relay's reach.
-  if (address_.starts_with("127."))
+  if (address_.starts_with("127.")) {
     relay_ = RelayIfAsked(entrance_, credential_);
+  }
 }
 
 void Daemon::Start() {

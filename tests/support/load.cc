@@ -8,8 +8,9 @@ namespace muster::testing {
 using absl::StrCat;
 
 Load::Load(const JoinOptions& options) : workers_(JoinAll(options)) {
-  for (int rank = 0; rank < options.size; ++rank)
+  for (int rank = 0; rank < options.size; ++rank) {
     threads_.emplace_back(&Load::Work, this, rank);
+  }
 }
 
 Load::~Load() {
