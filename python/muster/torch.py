@@ -18,7 +18,6 @@ import os
 import threading
 import traceback
 import urllib.parse
-
 from collections.abc import Iterator
 from typing import Any
 

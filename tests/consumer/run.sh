@@ -22,5 +22,10 @@ for folder in "$scratch" "$scratch/cmake"; do
   expect 3 'the sum is 6' muster run -n 3 "$folder/hello"
   expect 3 'is in run-7' muster run -n 3 "$folder/hello_c"
 done
-MUSTER_NCCL_LIBRARY=$fake_gpu MUSTER_CUDA_LIBRARY=$fake_gpu expect 2 'survived: rank 2 .*the engine stalled' \
-  muster run -n 3 --min-size 2 --on-failure=replace "$scratch/cmake/engine"
+engine() {
+  expect 2 'survived: rank 2 .*the engine stalled' \
+    muster run -n 3 --min-size 2 --on-failure=replace env "$@" "$scratch/cmake/engine"
+}
+engine
+# The stand-in for NCCL was built by the toolchain, and needs its C++ library.
+engine MUSTER_NCCL_LIBRARY="$fake_gpu" MUSTER_CUDA_LIBRARY="$fake_gpu" LD_PRELOAD="$1/lib/muster/libstdc++.so.6"
