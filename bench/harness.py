@@ -45,7 +45,7 @@ def started(*command: object, **variables: str) -> Iterator[subprocess.Popen[str
         env=os.environ | variables,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
+        stderr=None if os.environ.get("VERBOSE") else subprocess.DEVNULL,
         text=True,
     ) as process:
         try:

@@ -26,6 +26,8 @@ namespace {
 std::vector<std::optional<Worker>> JoinAll(int size) {
   std::vector<std::optional<Worker>> workers(size);
   Stage::Ranks(0, size, [&](int i) {
+    // All hosts share this process, which cannot make their handshakes at once.
+    absl::SleepFor(i * absl::Milliseconds(3));
     workers[i] = Worker::Join({.job = "outage",
                                .size = size,
                                .host = absl::StrCat("host", i),
@@ -99,6 +101,7 @@ void Put(int size, const std::string& address) {
 
 int main(int, char** argv) {
   namespace bench = muster::bench;
+  bench::WidenFutexTable();
   const std::string mode = argv[1];
   const int size = std::stoi(argv[2]);
   if (mode == "pause") {

@@ -69,8 +69,16 @@ def interrupt(links: int, failover: bool) -> Figures:
             return daemon
 
         leader, *_ = map(serve, addresses)
+        # Or its thousands of threads would starve the daemons and etcd.
+        yielding = ["chrt", "--idle", "0"]
         load = stack.enter_context(
-            started(OUTAGE, "pause", links, MUSTER_COORDINATOR=",".join(addresses))
+            started(
+                *yielding,
+                OUTAGE,
+                "pause",
+                links,
+                MUSTER_COORDINATOR=",".join(addresses),
+            )
         )
         assert address_of(load) == "ready"
         killed_at = time.monotonic()

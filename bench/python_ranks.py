@@ -1,12 +1,15 @@
 """Python clients with a thread for each rank. Each mode prints "NAME VALUE" lines."""
 
 import datetime
+import importlib.util
 import signal
+
 import sys
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 
 from harness import print_medians
 
@@ -98,21 +101,25 @@ def jax_ranks(size: str, address: str) -> None:
     time_ranks(int(size), start)
 
 
-def torchft_serve(size: str, address: str) -> None:
-    from torchft._torchft import LighthouseServer
+def lighthouse() -> ModuleType:
+    """Loads torchft's Rust module alone, as the rest fails on a new OpenTelemetry."""
+    spec = importlib.util.find_spec("torchft")
+    assert spec is not None
+    sys.modules["torchft"] = importlib.util.module_from_spec(spec)
+    return importlib.import_module("torchft._torchft")
 
-    _server = LighthouseServer(address, int(size))
+
+def torchft_serve(size: str, address: str) -> None:
+    _server = lighthouse().LighthouseServer(address, int(size))
     print("listening on", address, flush=True)
     signal.pause()
 
 
 def torchft_ranks(size: str, address: str) -> None:
-    from torchft._torchft import LighthouseClient
+    client = lighthouse().LighthouseClient
 
     def start(rank: int) -> None:
-        quorum = LighthouseClient(f"http://{address}", MINUTES).quorum(
-            str(rank), MINUTES
-        )
+        quorum = client(f"http://{address}", MINUTES).quorum(str(rank), MINUTES)
         assert len(quorum.participants) == int(size)
 
     time_ranks(int(size), start)

@@ -26,6 +26,12 @@ inline double Seconds(clockid_t clock = CLOCK_MONOTONIC) {
   return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
+// Recent kernels size a process's futex table by its cores, not its threads.
+inline void WidenFutexTable() {
+  constexpr int kFutexHash = 78;
+  prctl(kFutexHash, /*set slots*/ 1, 1 << 14, 0, 0);
+}
+
 // Prints NAME_ms, and NAME_cpu_us of the server for each rank, for each phase.
 class Stopwatch {
  public:
@@ -67,10 +73,7 @@ class Stage {
     for (int first = 0; first < size; first += per_process) {
       if (fork() != 0) continue;
       prctl(PR_SET_PDEATHSIG, SIGKILL);
-      // Recent kernels size a process's futex table by its cores, not its
-      // threads.
-      constexpr int kFutexHash = 78;
-      prctl(kFutexHash, /*set slots*/ 1, 1 << 14, 0, 0);
+      WidenFutexTable();
       const int end = std::min(size, first + per_process);
       std::vector<std::jthread> hosts;
       for (int rank = first; rank < end; rank += per_host) {

@@ -14,7 +14,7 @@
 
 namespace muster::transport {
 
-// Each dial after the first reads the credential again, in case it was renewed.
+// Each dial reads the credential again, in case it was renewed.
 std::unique_ptr<Dialer> NewGrpcDialer(Security security);
 
 // Calls whichever of the daemons leads, and blocks: for about 5 seconds to find

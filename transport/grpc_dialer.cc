@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <filesystem>
 #include <mutex>
 #include <thread>
 
@@ -26,9 +27,22 @@ namespace {
 using absl::StrCat;
 using absl::StrContains;
 
+// A credential with its TLS context, which takes milliseconds to make.
+struct Identity {
+  explicit Identity(Security given)
+      : security(std::move(given)),
+        credentials(security
+                        ? grpc::SslCredentials({security->roots, security->key,
+                                                security->certificate})
+                        : grpc::InsecureChannelCredentials()) {}
+
+  Security security;
+  std::shared_ptr<grpc::ChannelCredentials> credentials;
+};
+
 // A channel of its own, which inherits no backoff from any other.
 std::shared_ptr<grpc::Channel> NewChannel(const wire::Endpoint& endpoint,
-                                          const Security& security) {
+                                          const Identity& identity) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY,
@@ -39,15 +53,11 @@ std::shared_ptr<grpc::Channel> NewChannel(const wire::Endpoint& endpoint,
   arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindowBytes);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetMaxReceiveMessageSize(wire::kMaxValue);
-  std::shared_ptr<grpc::ChannelCredentials> credentials =
-      grpc::InsecureChannelCredentials();
-  if (security.has_value()) {
-    if (!security->from_site) arguments.SetSslTargetNameOverride(kServerName);
-    credentials = grpc::SslCredentials(
-        {security->roots, security->key, security->certificate});
+  if (identity.security && !identity.security->from_site) {
+    arguments.SetSslTargetNameOverride(kServerName);
   }
   return grpc::CreateCustomChannel(StrCat("dns:///", endpoint.ToString()),
-                                   credentials, arguments);
+                                   identity.credentials, arguments);
 }
 
 // gRPC gives every failure to connect one code, so its text has to tell.
@@ -121,13 +131,13 @@ absl::Status Explain(const grpc::Status& status, const wire::Endpoint& endpoint,
 class ClientLink final : public GrpcLink<grpc::GenericClientAsyncReaderWriter> {
  public:
   ClientLink(grpc::CompletionQueue& queue, wire::Endpoint endpoint,
-             const Security& security, std::unique_ptr<LinkHandler> handler,
+             const Identity& identity, std::unique_ptr<LinkHandler> handler,
              std::shared_ptr<void> lease)
       : GrpcLink(queue),
         lease_(std::move(lease)),
         endpoint_(std::move(endpoint)),
-        security_(security),
-        stub_(NewChannel(endpoint_, security)),
+        security_(identity.security),
+        stub_(NewChannel(endpoint_, identity)),
         call_(stub_.PrepareCall(&context_, "/muster.v1.CoordinatorService/Link",
                                 &queue)) {
     Adopt(call_.get(), std::move(handler));
@@ -178,7 +188,7 @@ struct Carrier {
 
 class GrpcDialer final : public Dialer {
  public:
-  explicit GrpcDialer(Security security) : security_(std::move(security)) {}
+  explicit GrpcDialer(Security security) : identity_(std::move(security)) {}
 
   ~GrpcDialer() override {
     lease_.reset();
@@ -187,22 +197,31 @@ class GrpcDialer final : public Dialer {
 
   Link* Dial(const wire::Endpoint& endpoint,
              std::unique_ptr<LinkHandler> handler) override {
-    if (std::exchange(dialled_, true) && security_ &&
-        !security_->path.empty()) {
-      // A file that is being replaced may be unreadable for a moment.
-      if (auto fresh = ReadCredential(security_->path); fresh.ok()) {
-        security_ = *std::move(fresh);
-      }
-    }
-    auto* link = new ClientLink(carrier_->queue, endpoint, security_,
+    Refresh();
+    auto* link = new ClientLink(carrier_->queue, endpoint, identity_,
                                 std::move(handler), lease_);
     link->Start();
     return link;
   }
 
  private:
-  Security security_;
-  bool dialled_ = false;
+  // Reads the credential again, unless it is a file that has not changed.
+  void Refresh() {
+    if (!identity_.security || identity_.security->path.empty()) return;
+    const std::string& path = identity_.security->path;
+    std::error_code ignored;
+    const auto written = std::filesystem::last_write_time(path, ignored);
+    if (written == written_ && !std::filesystem::is_directory(path, ignored))
+      return;
+    // A file that is being replaced may be unreadable for a moment.
+    absl::StatusOr<Credential> fresh = ReadCredential(path);
+    if (!fresh.ok()) return;
+    written_ = written;
+    if (*fresh != identity_.security) identity_ = Identity(*std::move(fresh));
+  }
+
+  Identity identity_;
+  std::filesystem::file_time_type written_;  // The file, as last read.
   const std::shared_ptr<Carrier> carrier_ = Carrier::Get();
   absl::Notification released_;
   // Held by the dialer and by each of its links.
@@ -246,7 +265,7 @@ absl::StatusOr<v1::OperatorResponse> CallLeader(
       absl::SleepFor(absl::Milliseconds(200));
     }
     const wire::Endpoint& endpoint = endpoints[i];
-    Stub stub(NewChannel(endpoint, security));
+    Stub stub(NewChannel(endpoint, Identity(security)));
     v1::OperatorResponse response;
     // A call with an effect is made once, so a harmless one finds the leader.
     grpc::Status status =

@@ -11,4 +11,3 @@ dependencies:
       # conda-forge's JAX and PyTorch need different Abseils.
       - jax==0.10.2
       - torchft==0.2.0
-      - opentelemetry-sdk==1.38.0
