@@ -3,7 +3,6 @@
 import datetime
 import importlib.util
 import signal
-
 import sys
 import threading
 import time
