@@ -17,7 +17,7 @@ std::optional<nb::bytes> MaybeBytes(const Maybe& value) {
   return value ? std::optional(ToBytes(*value)) : std::nullopt;
 }
 
-void BindKeys(nb::class_<Store>& store) {
+void BindSets(nb::class_<Store>& store) {
   const auto ephemeral = "ephemeral"_a = false;
   DefineCall(
       store, "set",
@@ -41,6 +41,9 @@ Args:
       },
       kAsItIs, "Sets each key of a list of (key, value), all at one moment.",
       "entries"_a, nb::kw_only(), ephemeral);
+}
+
+void BindReads(nb::class_<Store>& store) {
   DefineCall(
       store, "get",
       +[](Self self, Data key, Timeout timeout) {
@@ -239,7 +242,8 @@ Any thread may use it. A `timeout` is in seconds; None is the `call_timeout` of
   store.def(
       "with_timeout", &Store::WithTimeout, "timeout"_a,
       "Returns a view whose calls have this timeout unless given another.");
-  BindKeys(store);
+  BindSets(store);
+  BindReads(store);
   BindUpdates(store);
   BindListings(store);
   BindQueues(store);

@@ -129,6 +129,8 @@ Example:
 }
 
 void BindLeaving(nb::class_<Held>& worker) {
+  joined = nb::set().release();
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(LeaveAll));
   worker
       .def(
           "leave",
@@ -205,8 +207,6 @@ Raises:
 
 void BindWorker(nb::module_& module) {
   BindValues(module);
-  joined = nb::set().release();
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(LeaveAll));
 
   nb::class_<Held> worker(module, "Worker", nb::is_weak_referenceable(),
                           R"(One membership of one job, from `join`.
