@@ -211,8 +211,9 @@ class GrpcDialer final : public Dialer {
     const std::string& path = identity_.security->path;
     std::error_code ignored;
     const auto written = std::filesystem::last_write_time(path, ignored);
-    if (written == written_ && !std::filesystem::is_directory(path, ignored))
+    if (written == written_ && !std::filesystem::is_directory(path, ignored)) {
       return;
+    }
     // A file that is being replaced may be unreadable for a moment.
     absl::StatusOr<Credential> fresh = ReadCredential(path);
     if (!fresh.ok()) return;

@@ -239,8 +239,9 @@ absl::Status HandleExit(State& state, Member& launcher, const v1::Exit& exit) {
     RemoveDead(state, *member, failure);
   }
   // A program that fails often leaves cleanly on its way out.
-  if (failure.empty() || job.saved.closing_order() == 0)
+  if (failure.empty() || job.saved.closing_order() == 0) {
     return absl::OkStatus();
+  }
   for (size_t rank = 0; rank < job.seats.size(); ++rank) {
     const Seat& seat = job.seats[rank];
     if (seat.state() == Seat::STATE_LEFT && !job.saved.reforming() &&
