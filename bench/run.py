@@ -38,7 +38,7 @@ def add() -> None:
     with started(sys.executable, PEER, "serve") as server:
         address = address_of(server)
         ours, peer = medians(
-            lambda: against([], CLIENTS, "add", 500_000),
+            lambda: against(["--state=none"], CLIENTS, "add", 500_000),
             lambda: run(sys.executable, PEER, "add", address),
         )
     header("One client's `add`", "Calls a second", "Against TCPStore")
