@@ -10,8 +10,7 @@ std::unique_ptr<server::Server> Embed(server::ServerOptions options,
                                       bool insist) {
   options.core.embedded = true;
   const wire::Endpoint& endpoint = options.listen;
-  const bool named_loopback =
-      endpoint.host == "localhost" || wire::IsLoopback(endpoint.host);
+  const bool named_loopback = wire::IsLoopback(endpoint.host);
   // A host's own name often resolves to loopback there, which others cannot
   // use.
   const bool anywhere =

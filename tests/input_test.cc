@@ -36,6 +36,16 @@ TEST(Address, NamesWhatIsWrong) {
   }
 }
 
+TEST(Address, IsLoopbackOnlyByNumberOrAsLocalhost) {
+  for (const char* host : {"127.0.0.1", "127.9.8.7", "::1", "LocalHost"}) {
+    EXPECT_TRUE(wire::IsLoopback(host)) << host;
+  }
+  for (const char* host : {"127.a.example", "127.0.0.1.example", "128.0.0.1",
+                           "localhost.example", "0.0.0.0", ""}) {
+    EXPECT_FALSE(wire::IsLoopback(host)) << host;
+  }
+}
+
 TEST(Text, StaysOneLineOfValidUtf8) {
   EXPECT_EQ(wire::Quote("é\n\x1b[2J\xff"), R"("é\x0a\x1b[2J\xff")");
 }

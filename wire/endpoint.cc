@@ -95,8 +95,12 @@ absl::StatusOr<Endpoint> ParseEndpoint(std::string_view text,
                  " is not HOST:PORT: ", endpoint.status().message());
 }
 
-bool IsLoopback(const std::string& address) {
-  return address.starts_with("127.") || address == "::1";
+bool IsLoopback(const std::string& host) {
+  in_addr address{};
+  if (inet_pton(AF_INET, host.c_str(), &address) == 1) {
+    return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  }
+  return host == "::1" || absl::EqualsIgnoreCase(host, "localhost");
 }
 
 absl::StatusOr<std::vector<Endpoint>> ParseEndpoints(std::string_view text,

@@ -34,8 +34,8 @@ absl::StatusOr<Endpoint> ParseEndpoint(std::string_view text,
 absl::StatusOr<std::vector<Endpoint>> ParseEndpoints(
     std::string_view text, int default_port = kDefaultPort);
 
-// Of a numeric address.
-bool IsLoopback(const std::string& address);
+// Whether it is "localhost" or a numeric address on loopback.
+bool IsLoopback(const std::string& host);
 
 }  // namespace muster::wire
 

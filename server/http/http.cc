@@ -18,7 +18,7 @@ namespace {
 bool NamesLoopback(const std::string& header) {
   const absl::StatusOr<wire::Endpoint> named = wire::ParseEndpoint(header);
   in_addr address{};
-  return named.ok() && (named->host == "localhost" || named->host == "::1" ||
+  return named.ok() && (wire::IsLoopback(named->host) ||
                         inet_pton(AF_INET, named->host.c_str(), &address) == 1);
 }
 
@@ -136,9 +136,7 @@ class Site final : public Http {
                                 "default-src 'self'; frame-ancestors 'none'"},
                                {"X-Content-Type-Options", "nosniff"},
                                {"Cache-Control", "no-store"}});
-    if (endpoint_.host != "localhost" && !wire::IsLoopback(endpoint_.host)) {
-      return;
-    }
+    if (!wire::IsLoopback(endpoint_.host)) return;
     http_.set_pre_routing_handler(
         [](const httplib::Request& in, httplib::Response& out) {
           using Verdict = httplib::Server::HandlerResponse;

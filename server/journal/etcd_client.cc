@@ -90,10 +90,8 @@ absl::StatusOr<EtcdClient> EtcdClient::Create(EtcdAccess access) {
   if (secure && plain) return wire::Invalid("--etcd mixes http:// with TLS");
   // The journal holds the jobs' values, so it leaves the host bare only on
   // request.
-  const bool local =
-      std::ranges::all_of(client.members_, [](const auto& member) {
-        return member.host == "localhost" || wire::IsLoopback(member.host);
-      });
+  const bool local = std::ranges::all_of(client.members_, wire::IsLoopback,
+                                         &wire::Endpoint::host);
   client.tls_ = secure || !(plain || local);
   for (const std::string& path : {access.ca, access.certificate, access.key}) {
     MUSTER_RETURN_IF_ERROR(ReadFile(path).status());
