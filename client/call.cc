@@ -72,8 +72,9 @@ bool WaitFor(Call& call, absl::Duration timeout) {
 }
 
 absl::Status Wait(Call& call) {
-  while (!WaitFor(call, Interruptible::LongestSleep())) {
-    if (Interruptible::Fires()) Cancel(call);
+  while (!Interruptible::Await(
+      kNever, [&](absl::Duration most) { return WaitFor(call, most); })) {
+    Cancel(call);
   }
   return call.done_ != 0 ? absl::OkStatus()
                          : call.member_->connection().CheckProcess();

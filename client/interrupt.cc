@@ -1,6 +1,9 @@
 #include "muster/interrupt.h"
 
+#include <algorithm>
 #include <utility>
+
+#include "wire/clock.h"
 
 namespace muster {
 namespace {
@@ -14,16 +17,19 @@ Interruptible::Interruptible(std::function<bool()> check)
 
 Interruptible::~Interruptible() { innermost = outer_; }
 
-absl::Duration Interruptible::LongestSleep() {
-  return innermost != nullptr && innermost->check_ ? kInterval
-                                                   : absl::InfiniteDuration();
-}
-
-bool Interruptible::Fires() {
-  if (innermost == nullptr || !innermost->check_ || !innermost->check_()) {
-    return false;
+bool Interruptible::Await(absl::Duration timeout,
+                          absl::FunctionRef<bool(absl::Duration)> wait) {
+  Interruptible* const scope =
+      innermost && innermost->check_ ? innermost : nullptr;
+  const Instant deadline = MonotonicNow() + timeout;
+  while (!wait(scope ? std::min(timeout, kInterval) : timeout)) {
+    timeout = deadline - MonotonicNow();
+    if (timeout <= absl::ZeroDuration()) return false;
+    if (scope && scope->check_()) {
+      scope->check_ = nullptr;
+      return false;
+    }
   }
-  innermost->check_ = nullptr;
   return true;
 }
 

@@ -152,11 +152,10 @@ void Member::SendProgress() {
 bool Member::Stop(Instant deadline) {
   leaving_ = true;
   connection_.Stop();
-  while (!callbacks_.Drain(
-      std::min(deadline, MonotonicNow() + Interruptible::LongestSleep()))) {
-    if (MonotonicNow() >= deadline || Interruptible::Fires()) return false;
-  }
-  return true;
+  return Interruptible::Await(deadline - MonotonicNow(),
+                              [this](absl::Duration most) {
+                                return callbacks_.Drain(MonotonicNow() + most);
+                              });
 }
 
 void Member::Abandon() {

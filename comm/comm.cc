@@ -131,14 +131,12 @@ absl::Status Comm::Wait(Task& task, Timeout timeout) {
   MUSTER_RETURN_IF_ERROR(CheckProcess());
   const Instant deadline = std::min(task.start + setup_.timeout,
                                     MonotonicNow() + timeout.value_or(kNever));
-  bool interrupted = false;
-  do {
-    Await(task,
-          std::min(deadline, MonotonicNow() + Interruptible::LongestSleep()));
-    interrupted = !task.done && Interruptible::Fires();
-  } while (!task.done && !interrupted && MonotonicNow() < deadline);
-  if (!task.done) {
-    Fail(interrupted
+  if (!Interruptible::Await(deadline - MonotonicNow(),
+                            [&](absl::Duration most) {
+                              Await(task, MonotonicNow() + most);
+                              return task.done.load();
+                            })) {
+    Fail(MonotonicNow() < deadline
              ? absl::CancelledError("a wait for a collective was interrupted")
              : TimedOut(task, MonotonicNow() - task.start))
         .IgnoreError();

@@ -11,6 +11,7 @@
 #include "comm/host_steps.h"
 #include "comm/plan.h"
 #include "comm/rendezvous.h"
+#include "muster/interrupt.h"
 #include "wire/error.h"
 
 namespace muster::internal {
@@ -58,11 +59,16 @@ class HostComm final : public Comm {
       if (backend != nullptr) self->Report(backend->Connect(rendezvous));
       connected->Notify();
     });
-    if (!connected->WaitForNotificationWithTimeout(setup().timeout)) {
-      return Fail(absl::DeadlineExceededError(
-          "connecting the " + setup().backend + " backend timed out"));
+    const Instant deadline = MonotonicNow() + setup().timeout;
+    if (Interruptible::Await(setup().timeout, [&](absl::Duration most) {
+          return connected->WaitForNotificationWithTimeout(most);
+        })) {
+      return status();
     }
-    return status();
+    const std::string what = "connecting the " + setup().backend + " backend";
+    return Fail(MonotonicNow() < deadline
+                    ? absl::CancelledError(what + " was interrupted")
+                    : absl::DeadlineExceededError(what + " timed out"));
   }
 
   absl::Status OrderBefore(Task& task, Stream) override {

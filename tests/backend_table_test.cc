@@ -1,10 +1,11 @@
+#include "absl/synchronization/notification.h"
 #include "tests/support/cluster.h"
 
 namespace muster::testing {
 namespace {
 
 // Has only what every backend must, so that muster composes all the rest.
-class Minimal final : public Backend {
+class Minimal : public Backend {
  public:
   absl::Status Connect(Rendezvous& rendezvous) override {
     return inner_->Connect(rendezvous);
@@ -40,6 +41,26 @@ TEST(BackendTable, AProgramsOwnBackendWorksAndOutlivesItsRemoval) {
   });
   EXPECT_THAT(FindBackend("minimal"),
               Fails(StatusCode::kNotFound, "builtin, gloo"));
+}
+
+TEST(BackendTable, AnInterruptEndsAConnectThatHangs) {
+  static absl::Notification connecting;
+  struct Stuck : Minimal {
+    absl::Status Connect(Rendezvous&) override {
+      connecting.Notify();
+      aborted.WaitForNotification();
+      return absl::OkStatus();
+    }
+    void Abort() override { aborted.Notify(); }
+    absl::Notification aborted;
+  };
+  ASSERT_OK(RegisterBackend("stuck", [] { return std::make_unique<Stuck>(); }));
+  OnEachWorker(1, [](Worker& worker) {
+    const Interruptible scope([] { return connecting.HasBeenNotified(); });
+    EXPECT_THAT(Communicator::Create(worker.world(), "stuck"),
+                Fails(StatusCode::kCancelled, "stuck backend was interrupted"));
+  });
+  EXPECT_OK(RemoveBackend("stuck"));
 }
 
 TEST(BackendTable, LookUpsGoOnWhileOthersRegisterAndRemove) {

@@ -285,7 +285,7 @@ TEST_F(Nccl, ADeathEndsInitAndCollectivesEvenIfAbortNeverReturns) {
   }
 }
 
-TEST_F(Nccl, AnInitThatCannotConnectIsBoundedAndShowsTheInterfaces) {
+TEST_F(Nccl, AnInitThatCannotConnectEndsAtItsDeadlineOrAnInterrupt) {
   if (Role() == "job") {
     OnEachWorker(2, [](Worker& worker) {
       const auto late = Fails(StatusCode::kDeadlineExceeded,
@@ -296,6 +296,18 @@ TEST_F(Nccl, AnInitThatCannotConnectIsBoundedAndShowsTheInterfaces) {
       EXPECT_THAT(CreateNcclComm(worker.world(), worker.world().rank(),
                                  absl::Seconds(2)),
                   late);
+    });
+    OnEachWorker(2, [](Worker& worker) {
+      const Group world = worker.world();
+      for (const bool raw : {false, true}) {
+        // Long after the rounds that come before init.
+        int checks = 0;
+        const Interruptible scope(
+            [&] { return world.rank() == 0 && ++checks > 20; });
+        EXPECT_THAT(raw ? CreateNcclComm(world, world.rank()).status()
+                        : Communicator::Create(world, "nccl").status(),
+                    Fails(StatusCode::kCancelled, ""));
+      }
     });
     return;
   }

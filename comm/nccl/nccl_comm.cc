@@ -13,6 +13,7 @@
 #include "comm/nccl/launch.h"
 #include "comm/nccl/precheck.h"
 #include "comm/nccl_backend.h"
+#include "muster/interrupt.h"
 #include "wire/condition.h"
 
 namespace muster::internal {
@@ -60,7 +61,7 @@ class NcclComm final : public Comm {
     }
     if (comms.size() > 1) status.Update(lib.Check(lib.ncclGroupEnd(), "init"));
     for (const auto& comm : comms) {
-      if (status.ok()) status = comm->Settle("init", start);
+      if (status.ok()) status = comm->AwaitInit(start);
     }
     if (!status.ok()) {
       status = first.Report(wire::Annotate("", status, bootstrap.network));
@@ -182,10 +183,22 @@ class NcclComm final : public Comm {
     return status;
   }
 
-  absl::Status Settle(std::string_view what, Instant start) {
-    const absl::Status settled = handle_.Settle(what, start + setup().timeout,
-                                                [this] { return failed(); });
+  // Cancelled at `until`.
+  absl::Status Settle(std::string_view what, Instant start,
+                      Instant until = kNever) {
+    const absl::Status settled =
+        handle_.Settle(what, start + setup().timeout,
+                       [&] { return failed() || MonotonicNow() > until; });
     return failed() ? status() : settled;
+  }
+
+  absl::Status AwaitInit(Instant start) {
+    absl::Status outcome;
+    const bool ended = Interruptible::Await(kNever, [&](absl::Duration most) {
+      outcome = Settle("init", start, MonotonicNow() + most);
+      return failed() || !absl::IsCancelled(outcome);
+    });
+    return ended ? outcome : absl::CancelledError("init was interrupted");
   }
 
   void Launch(const std::shared_ptr<Task>& task) override {

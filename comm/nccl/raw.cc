@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "comm/nccl/bootstrap.h"
+#include "muster/interrupt.h"
 #include "muster/nccl.h"
 #include "wire/condition.h"
 #include "wire/error.h"
@@ -26,12 +27,17 @@ class Attempt final : public internal::Observer {
 
   absl::StatusOr<ncclComm_t> Await(absl::Duration timeout,
                                    const absl::Status& late) {
-    std::unique_lock lock(mutex_);
-    if (!changed_.WaitUntil(lock, MonotonicNow() + timeout,
-                            [this] { return decided_; })) {
-      decided_ = true;
-      outcome_ = late;
+    const Instant deadline = MonotonicNow() + timeout;
+    if (!Interruptible::Await(timeout, [this](absl::Duration most) {
+          std::unique_lock lock(mutex_);
+          return changed_.WaitUntil(lock, MonotonicNow() + most,
+                                    [this] { return decided_; });
+        })) {
+      Decide(MonotonicNow() < deadline
+                 ? absl::CancelledError("init was interrupted")
+                 : late);
     }
+    const std::scoped_lock lock(mutex_);
     return outcome_;
   }
 

@@ -58,8 +58,8 @@ void muster_on_death(muster_worker* worker,
 int muster_rejoin(muster_worker* worker, double timeout);
 
 /* Leaves and frees the worker, which may be NULL. With an `error` that is not
- * NULL, the others see a death with that cause. Blocks for 10 seconds at most.
- */
+ * NULL, the others see a death with that cause. Waits 10 seconds at most for
+ * the coordinator, and then for a death callback that is still running. */
 int muster_leave(muster_worker* worker, const char* error);
 
 #ifdef __cplusplus

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 
 namespace muster {
@@ -21,10 +22,11 @@ class Interruptible {
   Interruptible& operator=(const Interruptible&) = delete;
   ~Interruptible();
 
-  // For muster's own waits: how long this thread may sleep, and whether to give
-  // up. The second is true at most once.
-  static absl::Duration LongestSleep();
-  static bool Fires();
+  // For muster's own waits. Calls `wait` with how long it may block, at least
+  // once, until it returns true. Returns false if the timeout passes first, or
+  // the thread is interrupted, which happens at most once.
+  static bool Await(absl::Duration timeout,
+                    absl::FunctionRef<bool(absl::Duration)> wait);
 
  private:
   std::function<bool()> check_;

@@ -77,8 +77,9 @@ Buffer Arrays::Take(nb::handle array) {
   Shape shape(view.shape_ptr(), view.shape_ptr() + view.ndim());
   const std::optional<DataType> type = TypeOf(view.dtype());
   if (!type && numbers_) {
-    Unwrap(wire::Invalid(
-        "only integers and real numbers of 16 to 64 bits can be reduced"));
+    Unwrap(
+        wire::Invalid("this array cannot be reduced; its type must be an "
+                      "integer, or float16, bfloat16, float32 or float64"));
   }
   // Booleans, complex numbers and the like move as bytes.
   if (!type && view.itemsize() != 1) {

@@ -2,10 +2,7 @@
 
 #include <nanobind/typing.h>
 
-#include <algorithm>
-
 #include "muster/interrupt.h"
-#include "wire/clock.h"
 
 namespace muster::python {
 
@@ -31,15 +28,9 @@ Example:
       .def(
           "wait",
           [](const AnyFuture& self, absl::Duration timeout) {
-            const Instant deadline = MonotonicNow() + timeout;
             bool done = false;
-            Interruptibly([&] {
-              do {
-                done = self.wait_for(std::min(deadline - MonotonicNow(),
-                                              Interruptible::LongestSleep()));
-              } while (!done && MonotonicNow() < deadline &&
-                       !Interruptible::Fires());
-            });
+            Interruptibly(
+                [&] { done = Interruptible::Await(timeout, self.wait_for); });
             return done;
           },
           "timeout"_a,
