@@ -38,7 +38,12 @@ class Daemon final : public Server {
     if (!options_.storage) shell_.Lead({});
     MUSTER_RETURN_IF_ERROR(Listen());
     // Operators' commands try the default address anyway.
-    if (options_.core.embedded && endpoint().port != wire::kDefaultPort) {
+    const wire::Endpoint own = endpoint();
+    const bool at_default =
+        own.port == wire::kDefaultPort &&
+        (own.host == "127.0.0.1" || own.host == "localhost" ||
+         own.host == "0.0.0.0" || own.host == "::");
+    if (options_.core.embedded && !at_default) {
       MUSTER_ASSIGN_OR_RETURN(desk_,
                               transport::ListenForLocalOperators(
                                   std::bind_front(&Daemon::Operate, this)));

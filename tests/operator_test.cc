@@ -84,16 +84,28 @@ TEST(Embedded, IsFoundAndCancelledWithNoAddress) {
   if (hosts == nullptr) {
     GTEST_SKIP() << "network namespaces cannot be created here";
   }
-  const Command muster = Join(hosts->On(0), {kMuster});
-  Process launcher(Join(muster, {"run", "--job=j", "-n", "3", "sh", "-c",
-                                 "echo up; exec sleep 600"}));
-  launcher.Await("up");
-  EXPECT_THAT(Output(Join(muster, {"status"})),
-              AllOf(HasSubstr("1 launcher with 3 workers"),
-                    HasSubstr("progress: unknown")));
-  Output(Join(muster, {"cancel", "j"}));
-  EXPECT_EQ(launcher.Wait(), 1);
-  EXPECT_THAT(launcher.output(), HasSubstr("was cancelled by an operator"));
+  // On one host; at the default address; and at the default port of another.
+  for (const char* host : {"", "127.0.0.1", "10.77.0.1"}) {
+    // One host needs no credential.
+    const std::string home = *host == '\0' ? "" : NewFolder();
+    const Command muster = Join(hosts->On(0), {"env", "HOME=" + home, kMuster});
+    const Command where =
+        *host == '\0'
+            ? Command()
+            : Command{"--nnodes=1:2", "--last-call=10ms", "--rdzv-endpoint",
+                      host + std::string(":29450")};
+    Process launcher(
+        Join(Join(Join(muster, {"run"}), where),
+             {"--job=j", "-n", "3", "sh", "-c", "echo up; exec sleep 600"}));
+    launcher.Await("up");
+    EXPECT_THAT(Output(Join(muster, {"status"})),
+                AllOf(HasSubstr("1 launcher with 3 workers"),
+                      HasSubstr("progress: unknown")))
+        << host;
+    Output(Join(muster, {"cancel", "j"}));
+    EXPECT_EQ(launcher.Wait(), 1);
+    EXPECT_THAT(launcher.output(), HasSubstr("was cancelled by an operator"));
+  }
 }
 
 TEST(Commands, EachHasAnExampleAndAVersion) {
