@@ -29,6 +29,10 @@ void Work(Stage& stage, const JoinOptions& options) {
   stage.Repeat("barrier", BarrierRounds(size),
                [&](int) { CHECK_OK(world.Barrier()); });
   stage.Repeat("gather", PayloadRounds(size), [&](int) {
+    CHECK_EQ(world.Concatenate(std::string(kPartBytes, 'p')).value().size(),
+             kPartBytes * size);
+  });
+  stage.Repeat("list", PayloadRounds(size), [&](int) {
     CHECK_EQ(std::ssize(world.AllGather(std::string(kPartBytes, 'p')).value()),
              size);
   });

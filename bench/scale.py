@@ -96,9 +96,9 @@ def ranks() -> None:
                 ours, peer, defaults = (side[f"{work}_{unit}"] for side in sides)
                 cells += [ours, peer, ours / peer, defaults]
             row(f"{size:,}", title, *cells)
-    header("Ranks", "Telling all of a death, ms", "One barrier, ms")
+    header("Ranks", "Telling all of a death, ms", "One barrier", "All-gather as a list")
     for size, (bare, *_) in results.items():
-        row(f"{size:,}", bare["death_ms"], bare["lone_barrier_ms"])
+        row(f"{size:,}", bare["death_ms"], bare["lone_barrier_ms"], bare["list_ms"])
     plot(results)
 
 

@@ -71,6 +71,14 @@ Group::Async<Group::Parts> Group::AllGatherAsync(std::string_view value,
                                                TakeValues);
 }
 
+Group::Async<std::string> Group::ConcatenateAsync(std::string_view value,
+                                                  Timeout timeout) const {
+  Arrive arrive = NewArrival(Arrive::KIND_CONCATENATE, label_);
+  arrive.add_values(value);
+  return state_->Arrive<absl::StatusOr<std::string>>(std::move(arrive), timeout,
+                                                     TakeValue);
+}
+
 Group::Async<std::string> Group::ScatterAsync(const Parts& values, int root,
                                               Timeout timeout) const {
   Arrive arrive = NewArrival(Arrive::KIND_SCATTER, label_, root);

@@ -157,6 +157,9 @@ TEST(Rounds, CarryAnyBytes) {
     const std::string own(world.rank(), '\0');
     const Group::Parts all = {"", std::string(1, '\0'), std::string(2, '\0')};
     EXPECT_EQ(world.AllGather(own).value(), all);
+    EXPECT_EQ(world.Concatenate(std::string(world.rank(), "abc"[world.rank()]))
+                  .value(),
+              "bcc");
     EXPECT_EQ(world.Gather(own, 1).value(),
               world.rank() == 1 ? all : Group::Parts());
     EXPECT_EQ(world.Scatter(all, 2).value(), own);

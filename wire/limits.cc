@@ -61,6 +61,7 @@ size_t ValuesNeeded(const Arrive& arrive, size_t rank, size_t size) {
       return rank == arrive.root() ? size : 0;
     case Arrive::KIND_GATHER:
     case Arrive::KIND_ALL_GATHER:
+    case Arrive::KIND_CONCATENATE:
       return 1;
     default:
       return 0;

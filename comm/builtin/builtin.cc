@@ -56,13 +56,9 @@ class Builtin final : public Backend {
     }
     if (primitive.kind == Kind::kAllGather) {
       MUSTER_ASSIGN_OR_RETURN(
-          const Group::Parts parts,
-          Await(group_.AllGatherAsync(View(primitive.input, bytes), kNever)));
-      for (size_t rank = 0; rank < parts.size(); ++rank) {
-        MUSTER_RETURN_IF_ERROR(
-            Unload(parts[rank], output + rank * bytes, bytes));
-      }
-      return absl::OkStatus();
+          const std::string whole,
+          Await(group_.ConcatenateAsync(View(primitive.input, bytes), kNever)));
+      return Unload(whole, output, bytes * group_.size());
     }
     // A push never waits for the peer, so sending first cannot deadlock.
     for (const bool sends : {true, false}) {

@@ -198,11 +198,7 @@ absl::StatusOr<std::string> ShareIds(const Setup& setup,
     }
     own += *id;
   }
-  MUSTER_ASSIGN_OR_RETURN(const Group::Parts all,
-                          setup.group.AllGather(own, setup.timeout));
-  std::string joined;
-  for (const std::string& part : all) joined += part;
-  return joined;
+  return setup.group.Concatenate(own, setup.timeout);
 }
 
 }  // namespace

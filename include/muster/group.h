@@ -75,6 +75,12 @@ class Group {
                                   Timeout timeout = {}) const {
     return AllGatherAsync(value, timeout).Get();
   }
+  // Collective. Returns the values end to end, by rank. In a large group that
+  // costs far less than a string for each.
+  absl::StatusOr<std::string> Concatenate(std::string_view value,
+                                          Timeout timeout = {}) const {
+    return ConcatenateAsync(value, timeout).Get();
+  }
   // Collective. Returns the root's values[rank()]; others' values are ignored.
   absl::StatusOr<std::string> Scatter(const Parts& values, int root,
                                       Timeout timeout = {}) const {
@@ -113,6 +119,8 @@ class Group {
                            Timeout timeout = {}) const;
   Async<Parts> AllGatherAsync(std::string_view value,
                               Timeout timeout = {}) const;
+  Async<std::string> ConcatenateAsync(std::string_view value,
+                                      Timeout timeout = {}) const;
   Async<std::string> ScatterAsync(const Parts& values, int root,
                                   Timeout timeout = {}) const;
   Async<std::optional<Group>> SplitAsync(int color, int key = 0,

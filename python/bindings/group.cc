@@ -76,6 +76,21 @@ Example:
 )",
       "value"_a, TimeoutArg());
   DefineCall(
+      group, "concatenate",
+      +[](Self self, Data value, Timeout timeout) {
+        return self.ConcatenateAsync(value, timeout);
+      },
+      ToBytes, R"(Collective. Returns everyone's bytes end to end, by rank.
+
+In a large group that costs far less than `all_gather`'s list.
+
+Example:
+    >>> world.concatenate(f"r{rank}")
+    b'r0r1'  # Rank 0
+    b'r0r1'  # Rank 1
+)",
+      "value"_a, TimeoutArg());
+  DefineCall(
       group, "scatter",
       +[](Self self, const std::optional<std::vector<Data>>& values, int root,
           Timeout timeout) {

@@ -112,7 +112,8 @@ std::string Describe(const Member& member) {
 std::string Describe(const Arrive& arrive) {
   static constexpr std::string_view kNames[] = {
       "Round",   "Barrier", "Broadcast", "Gather", "AllGather",
-      "Scatter", "Split",   "Subgroup",  "Step"};
+      "Scatter", "Split",   "Subgroup",  "Step",   "Concatenate"};
+  static_assert(std::size(kNames) == Arrive::Kind_ARRAYSIZE);
   std::string arguments = Arguments(arrive);
   if (!arrive.label().empty()) {
     StrAppend(&arguments, arguments.empty() ? "" : ", ",

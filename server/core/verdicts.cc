@@ -34,6 +34,16 @@ absl::Cord AllValues(Round& round) {
   return result;
 }
 
+absl::Cord Concatenation(const Round& round) {
+  std::string whole;
+  whole.reserve(round.bytes);
+  for (const auto& [rank, arrival] : round.arrivals)
+    whole += arrival.arrive.values(0);
+  absl::Cord result;
+  AddValue(result, whole);
+  return result;
+}
+
 // Makes a group of `ranks` of the parent, and tells them their places.
 void MakeGroup(State& state, Job& job, const Group& parent, const Round& round,
                const std::vector<int>& ranks) {
@@ -119,6 +129,9 @@ void CompleteRound(State& state, Job& job, const Group& group, Round& round,
       Answer(state, {calls[root]}, AllValues(round), Keep::kYes);
       calls.erase(calls.begin() + root);
       Answer(state, calls, {}, Keep::kYes);
+      break;
+    case Arrive::KIND_CONCATENATE:
+      Answer(state, calls, Concatenation(round), Keep::kYes);
       break;
     case Arrive::KIND_SCATTER:
       for (int rank = 0; rank < std::ssize(calls); ++rank) {
