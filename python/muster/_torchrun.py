@@ -15,7 +15,8 @@ from muster import _core
 
 _DEFAULT_PORT = 29400
 _SPARE_HOSTS = 1024
-_STEP_SECONDS = 1.0
+# A step costs the coordinator a frame each way for each host.
+_HOSTS_STEPPING_IN_A_SECOND = 512
 # How long the host that serves the store waits for the others' last calls.
 _FAREWELL_SECONDS = 5.0
 
@@ -110,6 +111,10 @@ class Handler(api.RendezvousHandler):  # type: ignore[misc]
             self._rejoining = False
         return self._worker
 
+    def _plan_step(self, worker: muster.Worker) -> None:
+        seconds = max(1, worker.world.size // _HOSTS_STEPPING_IN_A_SECOND)
+        self._next_step = time.monotonic() + seconds
+
     def next_rendezvous(self) -> api.RendezvousInfo:
         self._listener = self._step = None
         try:
@@ -130,7 +135,7 @@ class Handler(api.RendezvousHandler):  # type: ignore[misc]
                 ) from None
             raise api.RendezvousConnectionError(str(error)) from None
         self._steps = 0
-        self._next_step = time.monotonic() + _STEP_SECONDS
+        self._plan_step(worker)
         host, port = self._listener.host, self._listener.port
         store = dist.TCPStore(host, port, timeout=datetime.timedelta(minutes=5))
         world = worker.world
@@ -150,7 +155,7 @@ class Handler(api.RendezvousHandler):  # type: ignore[misc]
             with contextlib.suppress(muster.Error):
                 if step.result().reform:
                     return 1
-                self._next_step = time.monotonic() + _STEP_SECONDS
+                self._plan_step(self._worker)
         if time.monotonic() >= self._next_step:
             self._next_step = math.inf
             self._steps += 1
