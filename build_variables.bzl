@@ -347,6 +347,8 @@ SOURCES = {
     ],
     "transport:grpc": [
         "transport/grpc_carrier.h",
+        "transport/grpc_channels.cc",
+        "transport/grpc_channels.h",
         "transport/grpc_dialer.cc",
         "transport/grpc_health.h",
         "transport/grpc_link.h",
@@ -357,6 +359,7 @@ SOURCES = {
         "transport/operations.h",
     ],
     "transport:loop": [
+        "transport/accept.h",
         "transport/eagerness.h",
         "transport/loop.cc",
         "transport/loop.h",

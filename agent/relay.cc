@@ -17,6 +17,7 @@
 #include "wire/error.h"
 #include "wire/frames.h"
 #include "wire/limits.h"
+#include "wire/text.h"
 
 namespace muster::agent {
 namespace {
@@ -32,7 +33,6 @@ constexpr absl::Duration kHold = absl::Milliseconds(10);
 constexpr int kTicksInHeartbeat = 4;
 // Two of silence before the first ping, and three that are unanswered.
 constexpr int kUnansweredHeartbeats = 5;
-constexpr absl::Duration kFirstDial = absl::Seconds(20);
 
 // One end of a link. `link` is null if there is none.
 struct End {
@@ -51,6 +51,7 @@ struct End {
   wire::Outbox outbox;
   bool writing = true;  // Until the link has opened.
   bool reading = false;
+  bool opened = false;
   bool greeted = false;
   bool closing = false;
   int silent_ticks = 0;
@@ -126,6 +127,7 @@ class Switch final : public Relay {
       const std::scoped_lock lock(owner.mutex_);
       const bool was_congested = owner.up_.congested();
       owner.up_.writing = false;
+      if (!std::exchange(owner.up_.opened, true)) owner.up_.silent_ticks = 0;
       owner.up_.Read();
       if (owner.hold_until_ == kNever) owner.up_.Flush();
       if (was_congested) owner.ServeAll();
@@ -322,8 +324,8 @@ class Switch final : public Relay {
     if (absl::IsUnauthenticated(cause)) {
       farewell_ = Goodbye(cause);
     } else {
-      farewell_.set_away(absl::StrCat(internal::kCannotReach,
-                                      target().ToString(), ": ",
+      farewell_.set_away(absl::StrCat(wire::kCannotReach, target().ToString(),
+                                      ": ",
                                       up_.closing     ? "no answer"
                                       : away_.empty() ? cause.message()
                                                       : away_));
@@ -354,11 +356,10 @@ class Switch final : public Relay {
     }
     if (up_.link == nullptr || up_.closing) return;
     ++up_.silent_ticks;
-    // Dials that keep failing may be queued behind thousands of others.
-    const int patience = kUnansweredHeartbeats * kTicksInHeartbeat
-                         << std::min(failed_dials_ / 4, 2);
-    if (hello_.version() == 0 ? up_.silent_ticks * tick() > kFirstDial
-                              : up_.silent_ticks > patience) {
+    if (up_.greeted
+            ? up_.silent_ticks > kUnansweredHeartbeats * kTicksInHeartbeat
+            : up_.silent_ticks * tick() >
+                  internal::DialPatience(hello_, up_.opened, failed_dials_)) {
       up_.closing = true;
       up_.link->Close();
       return;

@@ -1,10 +1,12 @@
 // Workers with a link each to the daemons at MUSTER_COORDINATOR.
 //
-//   outage pause N        prints "ready"; after a line of input, which says
-//   that
-//                         the daemon is gone, times a write by each worker
-//   outage write N        writes a second, by N workers that wait for each
-//   outage put N ADDRESS  the same, made directly to etcd
+//   outage pause N FIRST COUNT  runs COUNT of N workers. Prints "ready"; after
+//   a
+//                               line of input, "written" once each has made a
+//                               write; after another, checks that nobody is
+//                               dead
+//   outage write N              writes a second, by N workers that wait for
+//   each outage put N ADDRESS        the same, made directly to etcd
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/client_unary_call.h>
 
@@ -19,20 +21,21 @@
 #include "grpcpp/impl/proto_utils.h"
 #include "muster/etcd/v3/etcd.pb.h"
 #include "muster/muster.h"
+#include "transport/grpc_carrier.h"
 
 namespace muster::bench {
 namespace {
 
-std::vector<std::optional<Worker>> JoinAll(int size) {
-  std::vector<std::optional<Worker>> workers(size);
-  Stage::Ranks(0, size, [&](int i) {
-    // All hosts share this process, which cannot make their handshakes at once.
-    absl::SleepFor(i * absl::Milliseconds(3));
-    workers[i] = Worker::Join({.job = "outage",
-                               .size = size,
-                               .host = absl::StrCat("host", i),
-                               .log = [](std::string_view) {}})
-                     .value();
+std::vector<std::optional<Worker>> JoinAll(int size, int first, int count) {
+  std::vector<std::optional<Worker>> workers(count);
+  Stage::Ranks(first, count, [&](int i) {
+    // All hosts share this machine, which cannot make their handshakes at once.
+    absl::SleepFor(i * absl::Milliseconds(8));
+    workers[i - first] = Worker::Join({.job = "outage",
+                                       .size = size,
+                                       .host = absl::StrCat("host", i),
+                                       .log = [](std::string_view) {}})
+                             .value();
   });
   return workers;
 }
@@ -45,17 +48,17 @@ void OnAll(const std::vector<std::optional<Worker>>& workers,
   for (const auto& call : calls) CHECK_OK(call.Get());
 }
 
-void Pause(int size) {
-  const auto workers = JoinAll(size);
-  std::cout << "ready\n" << std::flush;
-  double killed_at = 0;
-  std::cin >> killed_at;
+void Pause(int size, int first, int count) {
+  const auto workers = JoinAll(size, first, count);
+  const auto report = [](std::string line) {
+    std::cout << line << "\n" << std::flush;
+    std::getline(std::cin, line);
+  };
+  report("ready");
   OnAll(workers, [](const Worker& worker) {
     return worker.store().SetAsync("key", "value");
   });
-  std::cout << "pause " << Seconds() - killed_at << "\n" << std::flush;
-  // By then the coordinator has begun to judge again.
-  absl::SleepFor(absl::Seconds(12));
+  report("written");
   OnAll(workers,
         [](const Worker& worker) { return worker.world().BarrierAsync(); });
   _exit(0);
@@ -102,14 +105,16 @@ void Put(int size, const std::string& address) {
 int main(int, char** argv) {
   namespace bench = muster::bench;
   bench::WidenFutexTable();
+  // As in `muster run` and Python.
+  muster::transport::PollGrpcDirectly();
   const std::string mode = argv[1];
   const int size = std::stoi(argv[2]);
   if (mode == "pause") {
-    bench::Pause(size);
+    bench::Pause(size, std::stoi(argv[3]), std::stoi(argv[4]));
   } else if (mode == "put") {
     bench::Put(size, argv[3]);
   } else {
-    const auto workers = bench::JoinAll(size);
+    const auto workers = bench::JoinAll(size, 0, size);
     bench::PrintRate(
         size, [&](int i, const std::string& key, const std::string& value) {
           CHECK_OK(workers[i]->store().Set(key, value));

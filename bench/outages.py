@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import signal
 import subprocess
 import tempfile
 import time
@@ -16,7 +17,6 @@ from harness import (
     against,
     header,
     medians,
-    parse,
     row,
     run,
     started,
@@ -24,6 +24,9 @@ from harness import (
 
 OUTAGE = "bazel-bin/bench/outage"
 PORTS = itertools.count(22_000)
+# Workers in a process. After an outage, two processes dial at a time, as a few
+# cores cannot do the work of thousands of hosts at once.
+WAVE = 256
 
 
 @contextlib.contextmanager
@@ -53,6 +56,11 @@ def etcd() -> Iterator[list[str]]:
         yield sorted(clients, key=lambda client: client != leader)
 
 
+def prompt(loads: list[subprocess.Popen[str]]) -> None:
+    for load in loads:
+        print(file=load.stdin, flush=True)
+
+
 def interrupt(links: int, failover: bool) -> Figures:
     addresses = [f"127.0.0.1:{next(PORTS)}" for _ in range(1 + failover)]
     with contextlib.ExitStack() as stack:
@@ -69,26 +77,32 @@ def interrupt(links: int, failover: bool) -> Figures:
             return daemon
 
         leader, *_ = map(serve, addresses)
-        # Or its thousands of threads would starve the daemons and etcd.
-        yielding = ["chrt", "--idle", "0"]
-        load = stack.enter_context(
-            started(
-                *yielding,
-                OUTAGE,
-                "pause",
-                links,
+        count = min(links, WAVE)
+        loads = [
+            stack.enter_context(started(
+                OUTAGE, "pause", links, first, count,
                 MUSTER_COORDINATOR=",".join(addresses),
-            )
-        )
-        assert address_of(load) == "ready"
+            ))
+            for first in range(0, links, count)
+        ]  # fmt: skip
+        assert all(address_of(load) == "ready" for load in loads)
+        for load in loads[2:]:
+            load.send_signal(signal.SIGSTOP)
         killed_at = time.monotonic()
         leader.kill()
         leader.wait()
         if not failover:
             serve(addresses[0])
-        output, _ = load.communicate(f"{killed_at}\n", timeout=300)
-        assert load.returncode == 0, "a worker saw an error, or was declared dead"
-        return parse(output)
+        prompt(loads)
+        for i, load in enumerate(loads):
+            assert address_of(load) == "written"
+            for waiting in loads[i + 2 : i + 3]:
+                waiting.send_signal(signal.SIGCONT)
+        took = time.monotonic() - killed_at
+        time.sleep(12)  # By then the coordinator has begun to judge again.
+        prompt(loads)
+        assert not any(load.wait(300) for load in loads), "a worker saw an error"
+        return {"pause": took}
 
 
 def pause() -> None:

@@ -19,6 +19,7 @@
 #include "server/journal/etcd.h"
 #include "server/journal/sqlite.h"
 #include "server/server.h"
+#include "transport/grpc_carrier.h"
 #include "wire/environment.h"
 #include "wire/error.h"
 #include "wire/text.h"
@@ -67,6 +68,23 @@ absl::StatusOr<std::string> DefaultState(const wire::Endpoint& endpoint) {
   return StrCat(base, "/muster/", absl::StrReplaceAll(name, {{"/", "_"}}));
 }
 
+// Each host makes a credential of its own unless it is given one, and workers
+// would learn of that only at a failover. A CA's certificates may be for other
+// names than the daemons know each other by, so they cannot be tried.
+absl::Status CheckLeader(const transport::Security& security,
+                         const std::string& address) {
+  const auto endpoint = wire::ParseEndpoint(address);
+  if (!endpoint.ok() || endpoint->is_unix() || (security && security->issued))
+    return absl::OkStatus();
+  v1::OperatorRequest probe;
+  probe.mutable_events()->set_after_unix_us(INT64_MAX);
+  const absl::Status error =
+      transport::DialOperations({*endpoint}, security)(probe).status();
+  if (!absl::IsUnauthenticated(error)) return absl::OkStatus();
+  return wire::Annotate(
+      "the leader's workers could not follow to this daemon: ", error);
+}
+
 absl::Status ChooseStorage(const ServeFlags& flags,
                            server::ServerOptions& options) {
   using Opened = absl::StatusOr<std::unique_ptr<server::Storage>>;
@@ -74,11 +92,13 @@ absl::Status ChooseStorage(const ServeFlags& flags,
     MUSTER_ASSIGN_OR_RETURN(const auto client,
                             server::EtcdClient::Create(flags.etcd));
     options.core.max_total_store_bytes = server::kMostStoreBytesOnEtcd;
-    options.storage = [client, &flags](wire::Endpoint endpoint) -> Opened {
+    options.storage = [client, &flags, security = options.security](
+                          wire::Endpoint endpoint) -> Opened {
       if (endpoint.host == "0.0.0.0" || endpoint.host == "::") {
         endpoint.host = wire::HostName();
       }
-      return server::OpenEtcd(client, flags.etcd_prefix, endpoint.ToString());
+      return server::OpenEtcd(client, flags.etcd_prefix, endpoint.ToString(),
+                              std::bind_front(CheckLeader, security));
     };
   } else if (absl::AsciiStrToLower(flags.state) != "none") {
     options.storage = [&flags](const wire::Endpoint& endpoint) -> Opened {
@@ -136,6 +156,7 @@ class Renewal {
 
 absl::Status Serve(const Access& access, const ServeFlags& flags) {
   const sigset_t signals = PrepareProcess();
+  transport::PutHandshakesLast();
   std::promise<absl::Status> failed;
   std::future<absl::Status> failure = failed.get_future();
   const auto has_failed = [&] {

@@ -75,7 +75,9 @@ class Connection::Handler final : public transport::LinkHandler {
   void OnWritable() override {
     owner_.Update([this] {
       owner_.writable_ = true;
-      if (!std::exchange(open_, true)) owner_.link_->Read();
+      if (std::exchange(open_, true)) return;
+      owner_.session_.Opened(MonotonicNow());
+      owner_.link_->Read();
     });
   }
   void OnFrame(absl::Cord frame) override {

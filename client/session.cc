@@ -34,6 +34,20 @@ v1::Result ErrorResult(const absl::Status& error) {
 
 }  // namespace
 
+absl::Duration DialPatience(const v1::ServerHello& hello, bool opened,
+                            int failures) {
+  constexpr int kMostDoublings = 3;
+  const bool first = hello.version() == 0;
+  const absl::Duration least =
+      std::max(absl::Milliseconds(first ? 2000 : 2 * hello.heartbeat_ms()),
+               absl::Seconds(1));
+  if (!opened) return least;
+  // A first dial may be one of thousands; a later one is a race against the
+  // silence timeout.
+  return least * (1 << (first ? kMostDoublings
+                              : std::min(failures / 2, kMostDoublings)));
+}
+
 Session::Encoded::Encoded(Request request)
     : whole(request.SerializeAsString()),
       bare(whole),
@@ -145,8 +159,8 @@ void Session::GiveUp(PendingIt it, bool timed_out, Instant now) {
 
 std::string Session::Unreachable() const {
   // A relay has said so already, with an address that means more than its own.
-  if (last_error_.starts_with(kCannotReach)) return last_error_;
-  return StrCat(kCannotReach, address_, ": ",
+  if (last_error_.starts_with(wire::kCannotReach)) return last_error_;
+  return StrCat(wire::kCannotReach, address_, ": ",
                 last_error_.empty()
                     ? "no answer from name resolution or from the host"
                     : last_error_);
@@ -305,15 +319,9 @@ Instant Session::NextAdvance() const {
 }
 
 void Session::Dial(Instant now) {
-  constexpr int kMostDoublings = 3;
   state_ = LinkState::kDialling;
-  // A first dial may be one of thousands of handshakes; a later one is a race
-  // against the silence timeout.
   next_link_event_ =
-      now + (hello_.version() == 0
-                 ? absl::Seconds(20)
-                 : std::max(2 * heartbeat(), absl::Seconds(1)) *
-                       (1 << std::min(failed_dials_ / 2, kMostDoublings)));
+      now + DialPatience(hello_, /*opened=*/false, failed_dials_);
   ++attempt_;
   inbox_ = {};
   outbox_ = {};
@@ -328,6 +336,11 @@ void Session::Dial(Instant now) {
     pending.in_flight = false;
   }
   in_flight_ = in_flight_bytes_ = 0;
+}
+
+void Session::Opened(Instant now) {
+  if (state_ != LinkState::kDialling) return;
+  next_link_event_ = now + DialPatience(hello_, /*opened=*/true, failed_dials_);
 }
 
 void Session::Closed(const absl::Status& cause, Instant now) {

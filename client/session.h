@@ -25,9 +25,11 @@ namespace muster::internal {
 inline constexpr std::string_view kOutcomeUnknown =
     "the outcome of the call is unknown: ";
 
-// Begins the words for an outage, before the address.
-inline constexpr std::string_view kCannotReach =
-    "cannot reach the coordinator at ";
+// How long a dial may go unanswered, given the last hello and the dials that
+// have failed since. One whose link has not `opened` gets little, as another
+// address may lead, and loses nothing, as its handshake goes on.
+absl::Duration DialPatience(const v1::ServerHello& hello, bool opened,
+                            int failures);
 
 // One member's side of the protocol, with no threads, sockets or clock: it
 // numbers requests, resends them, keeps their deadlines, and decides when to
@@ -78,6 +80,8 @@ class Session {
   Wish Advance(Instant now);
   Instant NextAdvance() const;
   Instant next_heartbeat() const { return next_heartbeat_; }
+  // The peer has accepted the link.
+  void Opened(Instant now);
   void Closed(const absl::Status& cause, Instant now);
   void Receive(const absl::Cord& bytes, Instant now);
   // Returns the next frame, or nothing. Call it when the link is writable.

@@ -12,10 +12,10 @@
 #include "asio/io_context.hpp"
 #include "asio/ip/tcp.hpp"
 #include "asio/post.hpp"
-#include "asio/steady_timer.hpp"
 #include "asio/write.hpp"
 #include "client/group_state.h"
 #include "tcpstore/translator.h"
+#include "transport/accept.h"
 #include "transport/loop.h"
 #include "wire/error.h"
 #include "wire/limits.h"
@@ -221,43 +221,36 @@ class Door : public std::enable_shared_from_this<Door> {
 
  private:
   void Accept() {
-    acceptor_.async_accept([this, self = shared_from_this()](
-                               asio::error_code e, tcp::socket socket) {
-      if (!acceptor_.is_open()) return;
-      if (e) {  // Out of descriptors, most likely.
-        retry_.expires_after(std::chrono::milliseconds(100));
-        retry_.async_wait([self](asio::error_code) { self->Accept(); });
-        return;
-      }
-      Accept();
-      const absl::StatusOr<std::string> name =
-          shared_->clients.size() < kMostClients
-              ? Admit(gate_, socket.native_handle())
-              : absl::ResourceExhaustedError(
-                    absl::StrCat("the limit is ", kMostClients,
-                                 " clients; use --store=local"));
-      if (!name.ok()) {
-        // A stock client tries again and again.
-        if (refusal_ != name.status()) {
-          shared_->log(absl::StrCat("refused a TCPStore client: ",
-                                    name.status().message()));
-        }
-        refusal_ = name.status();
-        return;
-      }
-      if (socket.set_option(tcp::no_delay(true), e)) return;
-      const auto client =
-          std::make_shared<Client>(shared_, std::move(socket), *name);
-      shared_->clients.insert(client);
-      client->Pump();
-    });
+    transport::AcceptAll(
+        acceptor_, [this, self = shared_from_this()](tcp::socket socket) {
+          const absl::StatusOr<std::string> name =
+              shared_->clients.size() < kMostClients
+                  ? Admit(gate_, socket.native_handle())
+                  : absl::ResourceExhaustedError(
+                        absl::StrCat("the limit is ", kMostClients,
+                                     " clients; use --store=local"));
+          if (!name.ok()) {
+            // A stock client tries again and again.
+            if (refusal_ != name.status()) {
+              shared_->log(absl::StrCat("refused a TCPStore client: ",
+                                        name.status().message()));
+            }
+            refusal_ = name.status();
+            return;
+          }
+          asio::error_code error;
+          if (socket.set_option(tcp::no_delay(true), error)) return;
+          const auto client =
+              std::make_shared<Client>(shared_, std::move(socket), *name);
+          shared_->clients.insert(client);
+          client->Pump();
+        });
   }
 
   const std::shared_ptr<Shared> shared_;
   const Gate gate_;
   asio::io_context& io_ = transport::Loop::Shared()->io();
   tcp::acceptor acceptor_{io_};
-  asio::steady_timer retry_{io_};
   absl::Status refusal_;
   int port_ = 0;
 };

@@ -185,6 +185,38 @@ TEST(Link, StaysWithTheAddressThatAnswered) {
   EXPECT_EQ(second.connections(), 0);
 }
 
+TEST(Link, AHandshakeOutlivesTheDialThatBeganIt) {
+  Daemon daemon;
+  const Proxy proxy(daemon.port());
+  JoinOptions options = daemon.Options(1);
+  options.coordinator = proxy.address();
+  // The first complaint comes after the second dial.
+  options.log = [&](std::string_view line) {
+    if (line.ends_with("still trying")) daemon.process().Signal(SIGCONT);
+  };
+  daemon.process().Pause();
+  EXPECT_OK(Worker::Join(options));
+  EXPECT_EQ(proxy.connections(), 1);
+}
+
+TEST(Link, AnAddressThatIsSilentDoesNotKeepWorkersFromARestartedDaemon) {
+  Daemon daemon({"--silence-timeout=6s"}, OwnLoopback() + ":0");
+  Daemon silent;
+  silent.process().Pause();
+  JoinOptions options = daemon.Options(1);
+  options.coordinator = daemon.address() + "," + silent.address();
+  std::atomic<int> complaints = 0;
+  options.log = [&](std::string_view line) {
+    complaints += line.ends_with("still trying") ? 1 : 0;
+  };
+  const Worker worker = Worker::Join(options).value();
+  daemon.Stop(SIGKILL);
+  // Were patience to grow with each failure, it would pass the timeout by now.
+  PollUntil([&] { return complaints >= 5; });
+  daemon.Start();
+  EXPECT_OK(worker.world().Barrier());
+}
+
 TEST(Link, CallsInFlightTakeEffectOnceAcrossCuts) {
   const Daemon daemon({"--reopen-timeout=30s"});
   Proxy proxy(daemon.port());

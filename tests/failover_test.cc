@@ -213,6 +213,18 @@ TEST(Etcd, ANewerStateIsRefused) {
             "/muster/journal/format\n2\n");
 }
 
+TEST(Etcd, ADaemonThatTheLeadersWorkersWouldRefuseDoesNotStart) {
+  const Etcd etcd(1);
+  const Daemon leader({"--etcd", etcd.endpoints()});
+  Process other(
+      {kMuster, "serve", "--listen=127.0.0.1:0", "--etcd", etcd.endpoints()},
+      {{"XDG_CONFIG_HOME", NewFolder()}});
+  EXPECT_EQ(other.Wait(), 1);
+  EXPECT_THAT(other.output(),
+              AllOf(HasSubstr(leader.address() + " has another credential"),
+                    Not(HasSubstr("listening"))));
+}
+
 TEST(Etcd, IsReachedOverMutualTls) {
   const std::string host = OwnLoopback();
   const std::string ca = NewFolder() + "/ca.pem";

@@ -14,7 +14,8 @@
 
 namespace muster::transport {
 
-// Each dial reads the credential again, in case it was renewed.
+// Each new connection reads the credential again, in case it was renewed. A
+// dial may take up the connection of one that was closed unanswered.
 std::unique_ptr<Dialer> NewGrpcDialer(Security security);
 
 // Calls whichever of the daemons leads, and blocks: for about 5 seconds to find
@@ -43,6 +44,12 @@ void QuietGrpcLogs();
 // process: call it before any other use of gRPC, and before starting any
 // thread.
 void PollGrpcDirectly();
+
+// Gives gRPC's pool, which makes the TLS handshakes, a low priority for the
+// rest of the process's life. Otherwise a crowd that dials starves the open
+// links until they dial too. Call it after PollGrpcDirectly, and before any
+// other use of gRPC. It starts threads.
+void PutHandshakesLast();
 
 }  // namespace muster::transport
 

@@ -5,6 +5,7 @@
 #include <grpcpp/alarm.h>
 #include <grpcpp/grpcpp.h>
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -104,7 +105,8 @@ class GrpcLink : public Link {
   virtual void Cancel() = 0;
   virtual bool CanFinishWhileReading() const = 0;
   virtual void StartFinish(Completion* done) = 0;
-  virtual absl::Status Cause() const = 0;
+  // Called once the call has finished. Returns why.
+  virtual absl::Status Conclude() = 0;
 
   // The opening of the call counts as the first write.
   void Adopt(Stream* stream, std::unique_ptr<LinkHandler> handler) {
@@ -112,6 +114,8 @@ class GrpcLink : public Link {
     handler_ = std::move(handler);
   }
   Completion& on_open() { return on_written_; }
+  // Whether a frame has come.
+  bool heard() const { return heard_; }
 
  private:
   void Begin(const auto& start) {
@@ -145,7 +149,7 @@ class GrpcLink : public Link {
       return;
     }
     lock.unlock();
-    handler_->OnClosed(Cause());
+    handler_->OnClosed(Conclude());
     delete this;
   }
 
@@ -154,6 +158,7 @@ class GrpcLink : public Link {
   std::unique_ptr<LinkHandler> handler_;
   grpc::ByteBuffer incoming_;
   grpc::Alarm alarm_;
+  std::atomic<bool> heard_ = false;
 
   std::mutex mutex_;
   int outstanding_ = 1;
@@ -163,6 +168,7 @@ class GrpcLink : public Link {
 
   Completion on_read_ = [this](bool ok) {
     Complete(ok, false, [this] {
+      heard_ = true;
       absl::Cord frame = ToCord(incoming_);
       incoming_.Clear();
       handler_->OnFrame(std::move(frame));

@@ -1,4 +1,5 @@
 // The server's side of grpc_carrier.h.
+#include <grpc/event_engine/event_engine.h>
 #include <grpc/support/log.h>
 #include <grpcpp/security/tls_credentials_options.h>
 #include <netdb.h>
@@ -9,6 +10,7 @@
 #include <chrono>
 #include <thread>
 
+#include "absl/base/no_destructor.h"
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/strings/str_cat.h"
@@ -96,7 +98,7 @@ class ServerLink final : public GrpcLink<ServerStream> {
   void StartFinish(Completion* done) override {
     call_.Finish(grpc::Status::OK, done);
   }
-  absl::Status Cause() const override { return absl::OkStatus(); }
+  absl::Status Conclude() override { return absl::OkStatus(); }
 
   std::shared_ptr<Door> door_;
   grpc::ServerContext context_;
@@ -238,6 +240,18 @@ void PollGrpcDirectly() {
   // it.
   gpr_log_verbosity_init();
   unsetenv(kVariable);
+}
+
+void PutHandshakesLast() {
+  // On Linux a priority is the thread's own, and those that it starts inherit
+  // it.
+  std::jthread([] {
+    constexpr int kNiceness = 10;
+    std::ignore = nice(kNiceness);
+    grpc_init();
+    static const absl::NoDestructor kPool(
+        grpc_event_engine::experimental::GetDefaultEventEngine());
+  }).join();
 }
 
 void QuietGrpcLogs() {

@@ -2,14 +2,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <mutex>
 #include <utility>
 #include <vector>
 
 #include "asio/local/stream_protocol.hpp"
 #include "asio/post.hpp"
-#include "asio/steady_timer.hpp"
+#include "transport/accept.h"
 #include "transport/direct_link.h"
 #include "transport/loop.h"
 #include "transport/unix_carrier.h"
@@ -117,18 +116,11 @@ class ServerLink final : public Link,
 // For the loop's thread. Its handlers keep it alive.
 struct Door : std::enable_shared_from_this<Door> {
   Door(asio::io_context& io, Acceptor acceptor)
-      : acceptor(std::move(acceptor)), socket(io), retry(io) {}
+      : acceptor(std::move(acceptor)), socket(io) {}
 
   void Accept() {
-    socket.async_accept([this, self = shared_from_this()](
-                            asio::error_code e, Protocol::socket client) {
-      if (!socket.is_open()) return;
-      if (e) {  // Out of descriptors, most likely.
-        retry.expires_after(std::chrono::milliseconds(100));
-        retry.async_wait([self](asio::error_code) { self->Accept(); });
-        return;
-      }
-      Accept();
+    AcceptAll(socket, [this,
+                       self = shared_from_this()](Protocol::socket client) {
       auto link = std::make_shared<ServerLink>(std::move(client));
       if (links.size() == links.capacity()) {
         std::erase_if(links, [](const auto& weak) { return weak.expired(); });
@@ -147,7 +139,6 @@ struct Door : std::enable_shared_from_this<Door> {
 
   const Acceptor acceptor;
   Protocol::acceptor socket;
-  asio::steady_timer retry;
   std::vector<std::weak_ptr<ServerLink>> links;
 };
 

@@ -11,6 +11,10 @@
 
 namespace muster::wire {
 
+// Begins the words for an outage, before the address.
+inline constexpr std::string_view kCannotReach =
+    "cannot reach the coordinator at ";
+
 // `text` as one line of valid UTF-8: control characters and invalid bytes
 // become \xNN. What lies past `limit` bytes becomes "...".
 std::string Printable(std::string_view text,

@@ -15,7 +15,8 @@ namespace {
 
 // Closures on this many hosts at once point to the network, not the members.
 constexpr size_t kManyHosts = 3;
-// A member that keeps reconnecting cannot prolong an amnesty beyond this.
+// Beyond this, only a member's first return prolongs an amnesty, and not a
+// newcomer or one that keeps reconnecting.
 constexpr int kLongestAmnestyInSilences = 6;
 
 void Sentence(State& state, Member& member, Instant when, std::string fate) {
@@ -88,14 +89,18 @@ void Attach(State& state, Member& member, Link& link) {
   link.members.insert(member.id());
   member.absence.Cancel();
   if (!member.is_launcher()) ++job.connected;
+  const Instant attached = std::exchange(member.attached, state.now);
   if (state.now < AmnestyEnd(state, job)) {
     const absl::Duration silence = state.options.silence;
+    const Instant limit =
+        attached < job.amnesty_began
+            ? kNever
+            : job.amnesty_began + kLongestAmnestyInSilences * silence;
     job.amnesty_until =
-        std::min(state.now + silence,
-                 job.amnesty_began + kLongestAmnestyInSilences * silence);
+        std::max(job.amnesty_until, std::min(state.now + silence, limit));
     // One job's reconnections can crowd out another's.
     if (job.amnesty_began == state.recovery_began) {
-      state.recovery_until = job.amnesty_until;
+      state.recovery_until = std::max(state.recovery_until, job.amnesty_until);
     }
   }
   UpdateReadiness(state, member);
@@ -152,6 +157,7 @@ Instant AmnestyEnd(const State& state, const Job& job) {
 }
 
 void AwaitReturn(State& state, Member& member) {
+  member.attached = -kNever;
   Sentence(state, member, state.now,
            "did not reconnect after the coordinator restarted");
 }

@@ -159,6 +159,7 @@ struct Member {
   NumberSet acknowledged;
 
   Link* link = nullptr;
+  Instant attached = kNever;  // When it last came to a link.
   uint64_t attempt = 0;
   absl::btree_map<uint64_t, Parked> parked;
   size_t pinned_bytes = 0;   // In `parked` and `results`.

@@ -85,13 +85,15 @@ class Lease {
 
 class Etcd final : public Storage {
  public:
-  Etcd(const EtcdClient& client, std::string prefix, std::string address)
+  Etcd(const EtcdClient& client, std::string prefix, std::string address,
+       VetLeader vet)
       : unconnected_(client),
         client_(client),
         prefix_(std::move(prefix)),
         leader_key_(prefix_ + "/leader"),
         journal_(prefix_ + "/journal/"),
-        address_(std::move(address)) {}
+        address_(std::move(address)),
+        vet_(std::move(vet)) {}
 
   std::string name() const override {
     return StrCat("the state under ", wire::Quote(prefix_), " in etcd");
@@ -112,6 +114,10 @@ class Etcd final : public Storage {
     MUSTER_RETURN_IF_ERROR(client_.Call(
         LeaseMethod("TimeToLive"), IdOf(leader.lease()), lease, kFirstTry));
     const bool renews = lease.seconds() >= kLeaseSeconds - 1;
+    // One at this daemon's address is its own past life.
+    if (renews && vet_ && leader.value() != address_) {
+      MUSTER_RETURN_IF_ERROR(std::exchange(vet_, nullptr)(leader.value()));
+    }
     return Standing{renews ? Standing::Kind::kFollower : Standing::Kind::kHeir,
                     wire::Printable(leader.value(), wire::kMaxName)};
   }
@@ -271,6 +277,7 @@ class Etcd final : public Storage {
   const std::string leader_key_;
   const std::string journal_;
   const std::string address_;
+  VetLeader vet_;
   std::unique_ptr<Lease> lease_;  // While this is the writer.
   int64_t last_lease_ = 0;
   int64_t term_ = 0;  // The revision that created the leader's key.
@@ -281,8 +288,9 @@ class Etcd final : public Storage {
 }  // namespace
 
 std::unique_ptr<Storage> OpenEtcd(const EtcdClient& client, std::string prefix,
-                                  std::string address) {
-  return std::make_unique<Etcd>(client, std::move(prefix), std::move(address));
+                                  std::string address, VetLeader vet) {
+  return std::make_unique<Etcd>(client, std::move(prefix), std::move(address),
+                                std::move(vet));
 }
 
 }  // namespace muster::server

@@ -2,6 +2,7 @@
 #define MUSTER_SERVER_JOURNAL_ETCD_H_
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -14,10 +15,14 @@ namespace muster::server {
 // logs, that stays within etcd's 2 GiB.
 inline constexpr size_t kMostStoreBytesOnEtcd = size_t{512} << 20;
 
+using VetLeader = std::function<absl::Status(const std::string& address)>;
+
 // Storage under `prefix`, whose writer is the daemon that holds the key
 // PREFIX/leader on a lease. Others are told `address`. Does not block.
+// The first other writer that a campaign finds is given to `vet`, whose error
+// is final.
 std::unique_ptr<Storage> OpenEtcd(const EtcdClient& client, std::string prefix,
-                                  std::string address);
+                                  std::string address, VetLeader vet);
 
 }  // namespace muster::server
 

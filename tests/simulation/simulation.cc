@@ -271,6 +271,7 @@ class World {
     if (wish == Wish::kHangUp) HangUp(host);
     if (wish == Wish::kDial) {
       host.wire = &wires_.emplace_back(host.actor.get(), core_->Open());
+      session.Opened(now_);
     }
     if (host.wire != nullptr) {
       if (const absl::Cord frame = session.TakeFrame(); !frame.empty()) {
