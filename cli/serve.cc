@@ -74,8 +74,9 @@ absl::StatusOr<std::string> DefaultState(const wire::Endpoint& endpoint) {
 absl::Status CheckLeader(const transport::Security& security,
                          const std::string& address) {
   const auto endpoint = wire::ParseEndpoint(address);
-  if (!endpoint.ok() || endpoint->is_unix() || (security && security->issued))
+  if (!endpoint.ok() || endpoint->is_unix() || (security && security->issued)) {
     return absl::OkStatus();
+  }
   v1::OperatorRequest probe;
   probe.mutable_events()->set_after_unix_us(INT64_MAX);
   const absl::Status error =

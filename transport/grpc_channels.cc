@@ -65,8 +65,9 @@ Channels::Channels(Security security)
 
 std::shared_ptr<Line> Channels::To(const wire::Endpoint& endpoint) {
   Peer& peer = peers_[endpoint.ToString()];
-  if (peer.line != nullptr && peer.line->fell_silent)
+  if (peer.line != nullptr && peer.line->fell_silent) {
     peer.hasty_dials = kHastyDials;
+  }
   if (peer.hasty_dials > 0) {
     --peer.hasty_dials;
   } else if (peer.line != nullptr && peer.line->vacant.exchange(false) &&

@@ -48,6 +48,10 @@ Example:
     'run-7'  # Rank 1
 )",
              "value"_a.none(), "root"_a = 0, TimeoutArg());
+}
+
+// The rounds in which each rank has a part of its own.
+void BindParts(nb::class_<Group>& group) {
   DefineCall(
       group, "gather",
       +[](Self self, Data value, int root, Timeout timeout) {
@@ -225,6 +229,7 @@ for all or fails for all.
                             ">");
       });
   BindRounds(group);
+  BindParts(group);
   BindObjects(group);
   BindMembers(group);
 }

@@ -37,8 +37,9 @@ absl::Cord AllValues(Round& round) {
 absl::Cord Concatenation(const Round& round) {
   std::string whole;
   whole.reserve(round.bytes);
-  for (const auto& [rank, arrival] : round.arrivals)
+  for (const auto& [rank, arrival] : round.arrivals) {
     whole += arrival.arrive.values(0);
+  }
   absl::Cord result;
   AddValue(result, whole);
   return result;
