@@ -105,10 +105,10 @@ void Put(int size, const std::string& address) {
 int main(int, char** argv) {
   namespace bench = muster::bench;
   bench::WidenFutexTable();
-  // As in `muster run` and Python.
-  muster::transport::PollGrpcDirectly();
   const std::string mode = argv[1];
   const int size = std::stoi(argv[2]);
+  // As in `muster run` and Python. It would slow the blocking calls to etcd.
+  if (mode != "put") muster::transport::PollGrpcDirectly();
   if (mode == "pause") {
     bench::Pause(size, std::stoi(argv[3]), std::stoi(argv[4]));
   } else if (mode == "put") {
