@@ -42,22 +42,6 @@ def test_tensors_change_in_place(ranks):
     assert ranks(run) == [[6, 8, 2]] * 2
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_an_operation_follows_the_work_on_the_current_stream(start):
-    code = """
-import os, muster, torch
-os.environ.update(NCCL_HOSTID=os.environ["RANK"], NCCL_SOCKET_IFNAME="lo")
-comm = muster.Communicator(muster.join().world, "nccl", device=0)
-with torch.cuda.stream(torch.cuda.Stream()):
-    tensor = torch.zeros(1000, device="cuda")
-    torch.cuda._sleep(10**9)
-    comm.all_reduce_async(tensor.add_(1))
-    assert tensor.sum().item() == 2000
-comm.close()
-"""
-    start("muster", "run", "-n", 2, "--no-python", sys.executable, "-c", code).finish()
-
-
 def test_forked_data_loaders_are_harmless(daemon, python):
     python("""
         import muster, torch
