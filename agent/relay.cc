@@ -94,6 +94,7 @@ class Switch final : public Relay {
   struct Client final : transport::LinkHandler, End {
     Client(Switch& owner, transport::Link* opened) : owner(owner) {
       link = opened;
+      outbox = wire::Outbox(wire::kMaxFrame);
       const std::scoped_lock lock(owner.mutex_);
       owner.Accept(*this);
     }
@@ -347,7 +348,15 @@ class Switch final : public Relay {
   void Tick() {
     const absl::Duration silence = absl::Milliseconds(hello_.silence_ms());
     for (Client* client : clients_) {
-      if (!client->closing && (!up_.greeted || up_.congested())) {
+      if (!client->closing && !up_.greeted) continue;
+      if (!client->closing && up_.congested()) {
+        // Its pings are not being read.
+        if (client->greeted && !client->writing) {
+          ServerFrame pong;
+          pong.set_pong(true);
+          client->outbox.Push(pong.SerializeAsCord());
+          client->Flush();
+        }
         continue;
       }
       if (++client->silent_ticks * tick() >= silence + tick()) {

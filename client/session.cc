@@ -384,7 +384,11 @@ void Session::Receive(const absl::Cord& bytes, Instant now) {
     next_link_event_ = down_since_ = next_complaint_ = kNever;
     next_heartbeat_ = now + heartbeat();
   }
-  must_send_ = must_send_ || bytes.size() >= kLargeResult;
+  result_bytes_ += bytes.size();
+  if (!frame.replies().empty() &&
+      std::exchange(result_bytes_, 0) >= kLargeResult) {
+    must_send_ = true;
+  }
   for (v1::Reply& reply : *frame.mutable_replies()) {
     // The link has one member, but it may be named for several requests.
     const int count = std::min(reply.members_size(), reply.numbers_size());
@@ -493,9 +497,9 @@ void Session::FillOutbox() {
   frame.set_ping(std::exchange(must_ping_, false));
   absl::Cord batch = BatchHead(true);
   batch.Append(std::move(requests));
-  absl::Cord message = as_frame(batch);
-  message.Append(frame.SerializeAsString());
-  outbox_.Push(std::move(message));
+  // On its own, as a hello cannot go in chunks.
+  outbox_.Push(frame.SerializeAsCord());
+  outbox_.Push(as_frame(batch));
   for (const absl::Cord& each : large) outbox_.Push(as_frame(each));
   must_greet_ = false;
   must_send_ = !acks_.empty();

@@ -165,6 +165,7 @@ class Session {
   bool must_greet_ = false;
   bool must_send_ = false;
   bool must_ping_ = false;
+  size_t result_bytes_ = 0;  // What has come since the last reply.
   bool heard_ = false;
   int unanswered_ = 0;
   Instant next_link_event_ = -kNever;  // The next dial, or the end of this one.

@@ -12,6 +12,8 @@ using Input = core::Coordinator::Input;
 // How long a link that is closing may take over its last frames.
 constexpr absl::Duration kLastWords = absl::Milliseconds(500);
 constexpr absl::Duration kLongestLinger = absl::Milliseconds(5);
+// For each link, so that a large value does not need a commit for each frame.
+constexpr size_t kFramesInCommit = 16;
 
 }  // namespace
 
@@ -72,7 +74,8 @@ class Shell::Peer final : public transport::LinkHandler {
 
   void LeaveCore() {
     id_ = 0;
-    // A frame that waited for a commit is dropped.
+    // Frames that waited for a commit are dropped.
+    cleared_.clear();
     if (std::exchange(gated_, false)) writing_ = false;
   }
 
@@ -92,8 +95,11 @@ class Shell::Peer final : public transport::LinkHandler {
     }
     if (id_ == 0 || !open_) return;
     core::Coordinator& core = *shell_.core_;
-    while (!writing_ && core.HasFrame(id_)) {
-      if (shell_.MayTell()) {
+    while (!writing_ && (!cleared_.empty() || core.HasFrame(id_))) {
+      if (!cleared_.empty()) {
+        Write(std::move(cleared_.front()));
+        cleared_.pop_front();
+      } else if (shell_.MayTell()) {
         Write(core.TakeFrame(id_));
       } else {
         writing_ = gated_ = true;
@@ -110,14 +116,18 @@ class Shell::Peer final : public transport::LinkHandler {
     }
   }
 
-  void Write(absl::Cord frame) {
-    gated_ = false;
-    writing_ = !link_->Write(std::move(frame));
+  // Writes frames whose commit has been made.
+  void Clear(std::list<absl::Cord> frames) {
+    cleared_ = std::move(frames);
+    writing_ = gated_ = false;
+    Serve();
   }
 
   void Close() { link_->Close(); }
 
  private:
+  void Write(absl::Cord frame) { writing_ = !link_->Write(std::move(frame)); }
+
   void OnInput(const auto& happen) {
     const std::scoped_lock lock(shell_.mutex_);
     awaiting_input_ = false;
@@ -135,6 +145,7 @@ class Shell::Peer final : public transport::LinkHandler {
   const core::Caller caller_;
   LinkId id_ = 0;
   absl::Cord last_words_;
+  std::list<absl::Cord> cleared_;
   bool open_ = false;
   bool dismissed_ = false;
   bool writing_ = true;  // Until the link has opened, and while `gated_`.
@@ -282,7 +293,11 @@ std::optional<Ward::Batch> Shell::Seal(absl::Duration patience, bool snapshot) {
   if (unsaved_ || snapshot) batch.records = core_->TakeRecords();
   if (snapshot) batch.snapshot = core_->Snapshot();
   for (const LinkId id : std::exchange(queued_, {})) {
-    if (in_core_.contains(id)) staged_.emplace_back(id, core_->TakeFrame(id));
+    if (!in_core_.contains(id)) continue;
+    auto& frames = staged_.emplace_back(id, std::list<absl::Cord>()).second;
+    while (core_->HasFrame(id) && frames.size() < kFramesInCommit) {
+      frames.push_back(core_->TakeFrame(id));
+    }
   }
   operator_waits_ = false;
   sealed_at_ = MonotonicNow();
@@ -303,11 +318,9 @@ void Shell::Committed(size_t journal_bytes) {
   if (contested_) {
     linger_until_ = MonotonicNow() + std::min(2 * taken, kLongestLinger);
   }
-  for (auto& [id, frame] : std::exchange(staged_, {})) {
+  for (auto& [id, frames] : std::exchange(staged_, {})) {
     const auto it = in_core_.find(id);
-    if (it == in_core_.end()) continue;
-    it->second->Write(std::move(frame));
-    it->second->Serve();
+    if (it != in_core_.end()) it->second->Clear(std::move(frames));
   }
   batches_committed_ = batches_sealed_;
   committed_.NotifyAll();

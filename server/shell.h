@@ -1,6 +1,7 @@
 #ifndef MUSTER_SERVER_SHELL_H_
 #define MUSTER_SERVER_SHELL_H_
 
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -84,7 +85,7 @@ class Shell final : public Ward {
   // Links whose next frame waits for the next batch, and frames that wait for
   // the one being committed.
   std::vector<LinkId> queued_;
-  std::vector<std::pair<LinkId, absl::Cord>> staged_;
+  std::vector<std::pair<LinkId, std::list<absl::Cord>>> staged_;
   // Clients that wait for each answer would otherwise take turns in two small
   // batches. Those are dear on etcd, so there a batch waits a little for as
   // many as were busy at the last.

@@ -1,4 +1,5 @@
 // What the scripts cannot show: random input, size, and links' flow control.
+#include <algorithm>
 #include <random>
 #include <string>
 #include <vector>
@@ -44,9 +45,12 @@ class Core : public ::testing::Test {
 
   v1::ServerFrame Take(Coordinator::LinkId link) {
     v1::ServerFrame all;
+    wire::Inbox inbox;
     for (absl::Cord frame; !(frame = core_.TakeFrame(link)).empty();) {
-      EXPECT_LE(frame.size(), wire::kMaxFrame);
-      EXPECT_TRUE(all.MergeFromString(frame));
+      EXPECT_LE(frame.size(), wire::kNetworkFrame);
+      v1::ServerFrame decoded;
+      EXPECT_EQ(inbox.Decode(frame, decoded), absl::OkStatus());
+      all.MergeFrom(decoded);
     }
     return all;
   }
@@ -133,6 +137,43 @@ TEST_F(Core, ALinkThatIsNotReadIsPausedAndThenServedInFull) {
     replies += Take(link).replies_size();
   }
   EXPECT_EQ(replies, 202);
+}
+
+TEST(Frames, OnlyAMessageOverTheLimitIsOvertaken) {
+  std::mt19937 random(1);
+  wire::Outbox outbox;
+  wire::Inbox inbox;
+  std::vector<uint64_t> ordered;
+  std::vector<uint64_t> bulk;
+  std::vector<bool> is_bulk;
+  const auto take = [&] {
+    const absl::Cord bytes = outbox.TakeFrame();
+    EXPECT_LE(bytes.size(), wire::kNetworkFrame);
+    v1::ServerFrame frame;
+    EXPECT_EQ(inbox.Decode(bytes, frame), absl::OkStatus());
+    for (const v1::Reply& reply : frame.replies()) {
+      const uint64_t number = reply.numbers(0);
+      for (uint64_t before = 0; before < number; ++before) {
+        if (is_bulk[before]) continue;
+        ASSERT_TRUE(std::ranges::binary_search(ordered, before));
+      }
+      (is_bulk[number] ? bulk : ordered).push_back(number);
+    }
+  };
+  for (uint64_t number = 0; number < 300; ++number) {
+    const size_t sizes[] = {10, 60'000, wire::kNetworkFrame - random() % 128,
+                            500'000, wire::kMaxFrame};
+    const size_t size = sizes[random() % std::size(sizes)];
+    is_bulk.push_back(size == wire::kMaxFrame);
+    v1::Result result;
+    result.mutable_error()->set_message(std::string(size, 'x'));
+    outbox.Push(wire::EncodeReply({{1, number}}, result.SerializeAsCord()));
+    for (auto turns = random() % 8; turns > 0; --turns) take();
+  }
+  while (!outbox.empty()) take();
+  EXPECT_EQ(outbox.bytes(), 0);
+  EXPECT_EQ(ordered.size() + bulk.size(), is_bulk.size());
+  EXPECT_TRUE(std::ranges::is_sorted(bulk));
 }
 
 TEST_F(Core, AFloodIsServedInTurnsAndEvictedIfItNeverAcknowledges) {

@@ -217,6 +217,31 @@ TEST(Link, AnAddressThatIsSilentDoesNotKeepWorkersFromARestartedDaemon) {
   EXPECT_OK(worker.world().Barrier());
 }
 
+// A MiB takes six heartbeats, and the larger value is more than a relay or the
+// daemon buffers.
+TEST(Link, LargeValuesCrossASlowLinkThatIsNeverTakenForDead) {
+  const Daemon daemon({"--heartbeat=300ms", "--silence-timeout=3s"});
+  InParallel(2, [&](int relayed) {
+    Proxy proxy(daemon.port());
+    proxy.Throttle(512 << 10);
+    JoinOptions options = daemon.Options(1, absl::StrCat("job", relayed));
+    options.coordinator = proxy.address();
+    std::shared_ptr<void> relay;
+    if (relayed == 1)
+      relay = StartRelay(options.coordinator, options.credential);
+    const Worker worker = Worker::Join(options).value();
+    for (const size_t size : {1'000'000, 8'000'000}) {
+      const std::string value(size, 'v');
+      ASSERT_OK(worker.store().Set("key", value));
+      const absl::StatusOr<std::string> read = worker.store().Get("key");
+      ASSERT_OK(read);
+      EXPECT_TRUE(*read == value);
+    }
+    EXPECT_OK(worker.world().Barrier());
+    EXPECT_EQ(proxy.connections(), 1);
+  });
+}
+
 TEST(Link, CallsInFlightTakeEffectOnceAcrossCuts) {
   const Daemon daemon({"--reopen-timeout=30s"});
   Proxy proxy(daemon.port());

@@ -103,43 +103,52 @@ absl::Status CheckBatch(const v1::Batch& batch) {
   return absl::OkStatus();
 }
 
-const size_t Outbox::kLargestWhole = kMaxFrame - kChunkOverhead;
+Outbox::Outbox(size_t frame_bytes) : room_(frame_bytes - kChunkOverhead) {}
 
 void Outbox::Push(absl::Cord message) {
+  if (message.empty()) return;
   bytes_ += message.size();
-  if (message.size() > kLargestWhole) {
-    oversize_.push_back(std::move(message));
-  } else if (!whole_.empty() &&
-             whole_.back().size() + message.size() <= kLargestWhole) {
-    whole_.back().Append(std::move(message));
+  if (message.size() > kMaxFrame - kChunkOverhead) {
+    bulk_.push_back(std::move(message));
+  } else if (!ordered_.empty() &&
+             ordered_.back().size() + message.size() <= room_) {
+    ordered_.back().Append(std::move(message));
   } else {
-    whole_.push_back(std::move(message));
+    ordered_.push_back(std::move(message));
   }
 }
 
 absl::Cord Outbox::TakeFrame() {
+  const auto pop = [](std::list<absl::Cord>& queue) {
+    absl::Cord first = std::move(queue.front());
+    queue.pop_front();
+    return first;
+  };
   absl::Cord frame;
-  if (!whole_.empty()) {
-    frame = std::move(whole_.front());
-    whole_.pop_front();
+  if (!cut_is_ordered_ && !ordered_.empty() &&
+      ordered_.front().size() <= room_) {
+    frame = pop(ordered_);
     bytes_ -= frame.size();
+    // No chunk may pass a message that may have been queued before it.
+    if (!ordered_.empty()) return frame;
   }
-  // No chunk may pass a whole message, which may have been queued before it.
-  if (oversize_.empty() || !whole_.empty()) return frame;
+  if (cut_.empty()) {
+    if (empty()) return frame;
+    cut_is_ordered_ = !ordered_.empty();
+    cut_ = pop(cut_is_ordered_ ? ordered_ : bulk_);
+  }
 
-  const absl::Cord& message = oversize_.front();
-  const size_t size =
-      std::min(kLargestWhole - frame.size(), message.size() - offset_);
+  const size_t size = std::min(room_ - frame.size(), cut_.size());
   absl::Cord chunk;
-  AppendNumber(chunk, v1::Chunk::kTotalFieldNumber, message.size());
+  AppendNumber(chunk, v1::Chunk::kTotalFieldNumber, offset_ + cut_.size());
   AppendNumber(chunk, v1::Chunk::kOffsetFieldNumber, offset_);
-  AppendField(chunk, v1::Chunk::kDataFieldNumber,
-              message.Subcord(offset_, size));
+  AppendField(chunk, v1::Chunk::kDataFieldNumber, cut_.Subcord(0, size));
   AppendField(frame, v1::ClientFrame::kChunkFieldNumber, chunk);
+  cut_.RemovePrefix(size);
   bytes_ -= size;
   offset_ += size;
-  if (offset_ == message.size()) {
-    oversize_.pop_front();
+  if (cut_.empty()) {
+    cut_is_ordered_ = false;
     offset_ = 0;
   }
   return frame;

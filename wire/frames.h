@@ -15,6 +15,7 @@
 #include "absl/strings/cord.h"
 #include "absl/types/span.h"
 #include "muster/v1/link.pb.h"
+#include "wire/limits.h"
 
 namespace muster::wire {
 
@@ -41,22 +42,29 @@ absl::Status CheckBatch(const v1::Batch& batch);
 // What is waiting to be written to one link.
 class Outbox {
  public:
-  // Messages up to this size keep their order. Larger ones go in chunks.
-  static const size_t kLargestWhole;
+  Outbox() : Outbox(kNetworkFrame) {}
+  // A message that does not fit in `frame_bytes` goes in chunks.
+  explicit Outbox(size_t frame_bytes);
 
-  // Queues encoded fields of a ClientFrame or ServerFrame.
+  // Queues encoded fields of a ClientFrame or ServerFrame. Messages keep their
+  // order, except that one over kMaxFrame lets later ones pass.
   void Push(absl::Cord message);
 
   // Returns the next frame: whole messages first, then a chunk if one fits.
   absl::Cord TakeFrame();
 
-  bool empty() const { return whole_.empty() && oversize_.empty(); }
+  bool empty() const {
+    return ordered_.empty() && bulk_.empty() && cut_.empty();
+  }
   size_t bytes() const { return bytes_; }
 
  private:
-  std::list<absl::Cord> whole_;  // Each is at most one frame.
-  std::list<absl::Cord> oversize_;
-  size_t offset_ = 0;  // How much of oversize_.front() is sent.
+  size_t room_;
+  std::list<absl::Cord> ordered_;
+  std::list<absl::Cord> bulk_;
+  absl::Cord cut_;     // The rest of the message that is going in chunks.
+  size_t offset_ = 0;  // How much of it has gone.
+  bool cut_is_ordered_ = false;
   size_t bytes_ = 0;
 };
 

@@ -38,6 +38,10 @@ inline constexpr uint32_t kMaxMembers = 1 << 20;
 inline constexpr size_t kMaxOpenRequests = 1 << 16;
 
 inline constexpr size_t kMaxFrame = kMiB;
+// The most that we send in one. Only a whole frame is a sign of life, so it
+// must cross in a few heartbeats a link that has a small share of a busy
+// network.
+inline constexpr size_t kNetworkFrame = 128 * kKiB;
 // The largest frame that may be sent in chunks: the largest call, encoded.
 inline constexpr size_t kMaxMessage = kMaxValue + kMaxKeysInCall + 16 * kMiB;
 

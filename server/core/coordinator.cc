@@ -18,6 +18,7 @@ namespace {
 
 // A link is not read while this much is waiting to be written to it.
 constexpr size_t kPauseBytes = 4 * wire::kMiB;
+constexpr size_t kBusyBytes = 16 * wire::kKiB;
 constexpr int kRequestsInTurn = 2048;
 
 void SayGoodbye(State& state, Link& link, const absl::Status& reason) {
@@ -46,14 +47,18 @@ absl::Status Greet(const Options& options, Link& link) {
   return absl::OkStatus();
 }
 
-absl::Status Accept(const Options& options, Link& link,
-                    const absl::Cord& bytes) {
+absl::Status Accept(const State& state, Link& link, const absl::Cord& bytes) {
+  const Options& options = state.options;
   MUSTER_RETURN_IF_ERROR(link.inbox.Decode(bytes, link.frame));
   if (!link.greeted) MUSTER_RETURN_IF_ERROR(Greet(options, link));
   for (const v1::Batch& batch : link.frame.batches()) {
     MUSTER_RETURN_IF_ERROR(wire::CheckBatch(batch));
   }
-  if (link.frame.ping()) {
+  // On a slow link, a client's pings wait behind what it has sent before.
+  link.heard_since_told += bytes.size();
+  const bool busy = link.heard_since_told >= kBusyBytes &&
+                    state.now >= link.last_told + options.heartbeat;
+  if (link.frame.ping() || busy) {
     absl::Cord pong;
     wire::AppendNumber(pong, v1::ServerFrame::kPongFieldNumber, 1);
     link.outbox.Push(std::move(pong));
@@ -133,7 +138,7 @@ void Coordinator::Receive(LinkId id, const absl::Cord& frame) {
   link.last_heard = state_->now;
   link.batch = 0;
   link.request = -1;
-  if (absl::Status error = Accept(state_->options, link, frame); !error.ok()) {
+  if (absl::Status error = Accept(*state_, link, frame); !error.ok()) {
     SayGoodbye(*state_, link, error);
     return;
   }
@@ -165,6 +170,8 @@ absl::Cord Coordinator::TakeFrame(LinkId id) {
   Link& link = state_->links.at(id);
   // Heartbeats are not read during a pause, so taking replies stands for them.
   if (link.outbox.bytes() > kPauseBytes) link.last_heard = state_->now;
+  link.last_told = state_->now;
+  link.heard_since_told = 0;
   return link.outbox.TakeFrame();
 }
 

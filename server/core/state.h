@@ -58,6 +58,8 @@ struct Link {
   bool listed = false;  // In State::changed_links.
   absl::btree_set<MemberId> members;
   Instant last_heard;
+  Instant last_told;
+  size_t heard_since_told = 0;  // Bytes.
   Timer silence;
 };
 

@@ -86,6 +86,7 @@ void Actor::UseStore() {
              op.kind() == StoreOp::KIND_POP) {
     op.add_keys("queue");
     if (dice_.OneIn(400)) token.append(wire::kMaxFrame, ' ');
+    if (dice_.OneIn(200)) token.append(wire::kNetworkFrame, ' ');
     if (op.kind() == StoreOp::KIND_PUSH) op.add_values(token);
   } else {
     op.set_group(wire::kWorld);

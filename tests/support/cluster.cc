@@ -52,14 +52,19 @@ int Daemon::Stop(int signal) {
   return process_->Wait();
 }
 
-std::shared_ptr<void> RelayIfAsked(std::string& address,
-                                   const std::string& credential) {
-  if (wire::GetEnv("RELAY").empty()) return nullptr;
+std::shared_ptr<void> StartRelay(std::string& address,
+                                 const std::string& credential) {
   auto relay = agent::Relay::Start(
                    internal::Address::Parse(address, credential, false).value())
                    .value();
   address = relay->endpoint().ToString();
   return relay;
+}
+
+std::shared_ptr<void> RelayIfAsked(std::string& address,
+                                   const std::string& credential) {
+  return wire::GetEnv("RELAY").empty() ? nullptr
+                                       : StartRelay(address, credential);
 }
 
 std::string OwnLoopback() {

@@ -80,7 +80,10 @@ class Daemon {
   std::shared_ptr<void> relay_;
 };
 
-// With RELAY set, starts a relay to `address`, which becomes the relay's.
+// Starts a relay to `address`, which becomes the relay's.
+std::shared_ptr<void> StartRelay(std::string& address,
+                                 const std::string& credential);
+// The same, if RELAY is set.
 std::shared_ptr<void> RelayIfAsked(std::string& address,
                                    const std::string& credential);
 

@@ -8,6 +8,7 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "gtest/gtest.h"
 
 namespace muster::testing {
@@ -17,12 +18,15 @@ sockaddr_in Loopback(int port) {
   return {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
 }
 
-void Pump(int from, int to, const std::atomic<bool>* drop) {
+void Pump(int from, int to, const std::atomic<bool>* drop,
+          const std::atomic<int>* rate) {
   const int on = 1;
   setsockopt(to, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   std::array<char, 1 << 16> buffer{};
   for (ssize_t size = 0;
        (size = read(from, buffer.data(), buffer.size())) > 0;) {
+    if (const int limit = *rate; limit > 0)
+      absl::SleepFor(absl::Seconds(size) / limit);
     if (!*drop && send(to, buffer.data(), size, MSG_NOSIGNAL) != size) break;
   }
   shutdown(from, SHUT_RDWR);
@@ -86,8 +90,8 @@ void Proxy::Accept(int target_port, const std::string& target_host) {
       continue;
     }
     sockets_.insert(sockets_.end(), {client, server});
-    pumps_.emplace_back(Pump, client, server, &drop_);
-    pumps_.emplace_back(Pump, server, client, &drop_);
+    pumps_.emplace_back(Pump, client, server, &drop_, &rate_);
+    pumps_.emplace_back(Pump, server, client, &drop_, &rate_);
   }
 }
 

@@ -28,6 +28,8 @@ class Proxy {
 
   // While true, all that is sent is lost. Ending that closes every connection.
   void Drop(bool drop);
+  // Limits each direction of each connection. 0 lifts the limit.
+  void Throttle(int bytes_a_second) { rate_ = bytes_a_second; }
 
  private:
   void Accept(int target_port, const std::string& target_host);
@@ -37,6 +39,7 @@ class Proxy {
   std::atomic<int> connections_ = 0;
   std::atomic<bool> refuse_ = false;
   std::atomic<bool> drop_ = false;
+  std::atomic<int> rate_ = 0;
   std::mutex mutex_;
   std::vector<int> sockets_;
   std::vector<std::jthread> pumps_;
