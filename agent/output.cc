@@ -14,7 +14,6 @@
 #include <thread>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "agent/console.h"
 #include "asio/executor_work_guard.hpp"
@@ -86,7 +85,7 @@ struct Source {
       const std::string_view whole =
           std::string_view(line).substr(start, end + 1 - start);
       if (std::ranges::any_of(route.filters, [&](const std::string& filter) {
-            return absl::StrContains(whole, filter);
+            return whole.contains(filter);
           })) {
         WriteAll(filtered_file, absl::StrCat(route.prefix, whole));
       }

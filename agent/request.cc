@@ -6,7 +6,6 @@
 #include <fstream>
 
 #include "absl/random/random.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -306,7 +305,7 @@ class Interpreter {
   bool IsScript(const std::string& name) const {
     if (name.ends_with(".py")) return true;
     // A bare name is looked for on the path first.
-    if ((!absl::StrContains(name, '/') && !Which(name).empty()) ||
+    if ((!name.contains('/') && !Which(name).empty()) ||
         access(name.c_str(), F_OK) != 0) {
       return false;
     }
@@ -314,7 +313,7 @@ class Interpreter {
     std::ifstream(name).read(head.data(), std::ssize(head));
     head = head.substr(0, head.find('\n'));
     return !head.starts_with("\177ELF") &&
-           (!head.starts_with("#!") || absl::StrContains(head, "python"));
+           (!head.starts_with("#!") || head.contains("python"));
   }
 
   absl::Status Command() {

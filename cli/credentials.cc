@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <iostream>
 
-#include "absl/strings/match.h"
 #include "transport/credential.h"
 #include "wire/environment.h"
 #include "wire/error.h"
@@ -24,7 +23,7 @@ absl::Status CreateAuthority(const std::string& path) {
 
 absl::Status NewCredential(std::string path, bool authority) {
   if (path.empty() && !authority) path = wire::GetEnv("MUSTER_CREDENTIAL");
-  if (absl::StrContains(path, "-----BEGIN")) {
+  if (path.contains("-----BEGIN")) {
     return wire::Invalid(
         "MUSTER_CREDENTIAL already holds one; give a path for another");
   }

@@ -191,8 +191,7 @@ void DropEmptyValues(const CLI::App& run, std::vector<std::string>& words) {
     if (option == nullptr) continue;
     if (word.find('=') == word.size() - 1) {
       words.erase(words.begin() + static_cast<ptrdiff_t>(i--));
-    } else if (word.find('=') == std::string::npos &&
-               option->get_items_expected_min() > 0) {
+    } else if (!word.contains('=') && option->get_items_expected_min() > 0) {
       ++i;
     }
   }

@@ -12,7 +12,6 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "server/http/http.h"
@@ -47,8 +46,7 @@ sigset_t PrepareProcess() {
 // `host` is for ":PORT".
 absl::StatusOr<wire::Endpoint> ParseListen(const std::string& address,
                                            const char* host, int port) {
-  const bool bare =
-      address.starts_with(':') && !absl::StrContains(address, "::");
+  const bool bare = address.starts_with(':') && !address.contains("::");
   return wire::ParseEndpoint(bare ? host + address : address, port);
 }
 

@@ -53,7 +53,7 @@ class Planner {
       default:
         Move();
     }
-    plan_.after.insert(plan_.after.end(), downloads_.begin(), downloads_.end());
+    plan_.after.append_range(downloads_);
     return std::move(plan_);
   }
 

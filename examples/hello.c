@@ -2,10 +2,10 @@
 #include <muster/c.h>
 #include <stdio.h>
 
-int main(void) {
+int main() {
   muster_worker* worker;
   char name[16] = "";
-  int error = muster_join(NULL, NULL, 0, -1, 0, &worker);
+  int error = muster_join(nullptr, nullptr, 0, -1, 0, &worker);
   if (!error) {
     if (muster_rank(worker) == 0) snprintf(name, sizeof name, "run-7");
     error = muster_broadcast(worker, name, sizeof name, 0, 0);
@@ -15,6 +15,6 @@ int main(void) {
   } else {
     printf("rank %d of %d is in %s\n", muster_rank(worker), muster_size(worker), name);
   }
-  muster_leave(worker, error ? muster_last_error() : NULL);
+  muster_leave(worker, error ? muster_last_error() : nullptr);
   return error != 0;
 }

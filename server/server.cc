@@ -4,7 +4,6 @@
 #include <thread>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "server/shell.h"
 #include "transport/grpc_carrier.h"
 #include "transport/local_operations.h"
@@ -117,14 +116,14 @@ class Daemon final : public Server {
       return absl::UnauthenticatedError(
           "the daemon's own credential is self-signed, so it takes no other");
     }
-    if (!wire::CheckName("", name).ok() || absl::StrContains(name, '/')) {
+    if (!wire::CheckName("", name).ok() || name.contains('/')) {
       return absl::UnauthenticatedError(absl::StrCat(
           "the common name in the credential, ", wire::Quote(name),
           ", cannot be a user's: it must be printable, with no slash"));
     }
     return core::Caller{
         name,
-        name == own.name || std::ranges::count(options_.operators, name) > 0};
+        name == own.name || std::ranges::contains(options_.operators, name)};
   }
 
   const ServerOptions options_;

@@ -171,9 +171,7 @@ TEST_F(Shared, AGuestIsNotAdmittedToTheNextRun) {
     EXPECT_THAT(Worker::Join(As(bob_, "@alice/job", 2)),
                 Fails(StatusCode::kPermissionDenied, "has ended"));
   });
-  PollUntil([&] {
-    return Run(alice_, {"status"}).find("1 standing by") != std::string::npos;
-  });
+  PollUntil([&] { return Run(alice_, {"status"}).contains("1 standing by"); });
   ASSERT_OK(workers[1].Leave());
 }
 

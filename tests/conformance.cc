@@ -24,7 +24,7 @@ Values Pattern(int rank, int64_t count, int64_t first = 0) {
 Values Concatenated(int size, const std::function<Values(int)>& part) {
   Values all;
   for (int rank = 0; rank < size; ++rank) {
-    std::ranges::copy(part(rank), std::back_inserter(all));
+    all.append_range(part(rank));
   }
   return all;
 }

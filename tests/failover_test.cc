@@ -192,7 +192,7 @@ TEST_F(Failover, LargeValuesSurviveAndOldOnesAreCompacted) {
   }
   PollUntil([&] {
     return etcd_.Control({"get", "/muster/leader", "--rev=10"})
-               .find("compacted") != std::string::npos;
+        .contains("compacted");
   });
   first().Stop(SIGKILL);
   EXPECT_TRUE(worker.store().Get("k").value() == StrCat(large, 5));

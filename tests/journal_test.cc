@@ -47,7 +47,7 @@ TEST(Journal, KeepsEachBatchWholeOrNotAtAllThroughCrashes) {
           name.assign(1 + random() % (random() % 8 == 0 ? 900 : 20),
                       static_cast<char>('a' + random() % 26));
         }
-        tried.insert(tried.end(), batch.begin(), batch.end());
+        tried.append_range(batch);
         if (!journal.Append(Named(batch)).ok()) break;
         if (!journal.WantsSnapshot()) continue;
         journal.BeginSnapshot(Named(tried));

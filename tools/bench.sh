@@ -9,7 +9,7 @@ bazel build //bench/... //cli:muster //examples:train
 export BENCH_BUILT=$PWD/dist/bench
 if [[ ! $BENCH_BUILT/tcpstore_ranks -nt bench/tcpstore_ranks.cc || bench/stage.h -nt $BENCH_BUILT/tcpstore_ranks ]]; then
   mkdir -p "$BENCH_BUILT"
-  "${CC%gcc}g++" -std=c++20 -O2 -DUSE_TORCH -I. -isystem "$peers/include" bench/tcpstore_ranks.cc \
+  "${CC%gcc}g++" -std=c++23 -O2 -DUSE_TORCH -I. -isystem "$peers/include" bench/tcpstore_ranks.cc \
     -L"$peers/lib" -Wl,-rpath,"$peers/lib" -ltorch_cpu -lc10 -Wl,--allow-shlib-undefined -o "$BENCH_BUILT/tcpstore_ranks"
 fi
 rm -rf "$BENCH_BUILT/python"

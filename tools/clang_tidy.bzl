@@ -14,7 +14,7 @@ def _clang_tidy_aspect(target, ctx):
     ]
     context = cc_common.merge_compilation_contexts(compilation_contexts = contexts)
     flags = ctx.actions.args()
-    flags.add_all(["-std=c++20", "-fopenmp-simd", "--target=x86_64-conda-linux-gnu"])
+    flags.add_all(["-std=c++23", "-fopenmp-simd", "--target=x86_64-conda-linux-gnu"])
     flags.add("--gcc-toolchain=" + PREFIX)
     flags.add("--sysroot=%s/x86_64-conda-linux-gnu/sysroot" % PREFIX)
     flags.add_all(context.defines, format_each = "-D%s")

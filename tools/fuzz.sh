@@ -10,7 +10,7 @@ mkdir -p "$work/corpus"
 # Bazel's compiler is GCC, which has no libFuzzer. NDEBUG_SANITIZER keeps Abseil's
 # tables laid out as in its prebuilt library, and the ABI flag its names as GCC has them.
 bazel build //proto/...
-flags=(-std=c++20 -O1 -gline-tables-only -DNDEBUG -DNDEBUG_SANITIZER -fclang-abi-compat=17
+flags=(-std=c++23 -O1 -gline-tables-only -DNDEBUG -DNDEBUG_SANITIZER -fclang-abi-compat=17
   "-fsanitize=address,undefined" -fno-sanitize-recover=all
   --target=x86_64-conda-linux-gnu "--gcc-toolchain=$MUSTER_TOOLCHAIN"
   "--sysroot=$MUSTER_TOOLCHAIN/x86_64-conda-linux-gnu/sysroot")
@@ -25,7 +25,7 @@ printf '%s\n' "${sources[@]}" | cat -n |
     "$clang" "${flags[@]}" -fsanitize=fuzzer-no-link -I. -isystem bazel-bin/proto \
     -isystem "$MUSTER_TOOLCHAIN/include"
 read -ra libraries < <(PKG_CONFIG_PATH=$MUSTER_TOOLCHAIN/lib/pkgconfig pkg-config --libs protobuf)
-"$clang" "${flags[@]}" -fsanitize=fuzzer -fuse-ld=mold "$work"/*.o "${libraries[@]}" \
+"$clang" "${flags[@]}" -fsanitize=fuzzer -fuse-ld=lld "$work"/*.o "${libraries[@]}" \
   "-Wl,-rpath,$MUSTER_TOOLCHAIN/lib" -o "$work/fuzzer"
 # Abseil and protobuf poison spare capacity in their headers, and their prebuilt
 # code does not undo it.

@@ -12,7 +12,6 @@
 #include <set>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -54,7 +53,7 @@ absl::StatusOr<std::string> ReadPem(const std::string& path) {
   while (file && pem.size() < kLargest) {
     pem.append(block.data(), file.read(block.data(), block.size()).gcount());
   }
-  if (absl::StrContains(pem, "PRIVATE KEY") && IsLeftOpen(path)) {
+  if (pem.contains("PRIVATE KEY") && IsLeftOpen(path)) {
     return absl::PermissionDeniedError(
         StrCat("others can access the credential; run: chmod 600 ", name));
   }
@@ -82,7 +81,7 @@ absl::StatusOr<Credential> Find(std::string_view credential) {
   const std::string given = credential.empty()
                                 ? wire::GetEnv("MUSTER_CREDENTIAL")
                                 : std::string(credential);
-  if (absl::StrContains(given, kPemStart)) {
+  if (given.contains(kPemStart)) {
     // Secrets stores often keep line ends as a backslash and an n.
     return Parse(absl::StrReplaceAll(given, {{"\\n", "\n"}}),
                  credential.empty() ? "MUSTER_CREDENTIAL" : "the options");

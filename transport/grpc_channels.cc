@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "transport/grpc_link.h"
 #include "wire/environment.h"
@@ -13,7 +12,6 @@ namespace muster::transport {
 namespace {
 
 using absl::StrCat;
-using absl::StrContains;
 using Credentials = std::shared_ptr<grpc::ChannelCredentials>;
 
 // Within this, TCP never waits more than 8 s to try a silent host again.
@@ -103,19 +101,19 @@ absl::Status Explain(const grpc::Status& status, const wire::Endpoint& endpoint,
                      const Security& security) {
   const std::string& text = status.error_message();
   const std::string who = StrCat("the coordinator at ", endpoint.ToString());
-  if (security && StrContains(text, "certificate has expired")) {
+  if (security && text.contains("certificate has expired")) {
     return absl::UnavailableError("its certificate has expired");
   }
-  if (security && StrContains(text, "not in peer certificate")) {
+  if (security && text.contains("not in peer certificate")) {
     return absl::UnauthenticatedError(
         StrCat(who, " has a certificate for another name"));
   }
   if (security && security->issued &&
-      StrContains(text, "certificate verify failed")) {
+      text.contains("certificate verify failed")) {
     return absl::UnauthenticatedError(StrCat(
         who, " has no daemon's certificate from the CA in ", security->source));
   }
-  if (security && StrContains(text, "certificate verify failed")) {
+  if (security && text.contains("certificate verify failed")) {
     return absl::UnauthenticatedError(StrCat(
         who, " has another credential than the one in ", security->source,
         "; copy the coordinator's (by default ~/.config/muster/credential.pem "
@@ -123,7 +121,7 @@ absl::Status Explain(const grpc::Status& status, const wire::Endpoint& endpoint,
         "MUSTER_CREDENTIAL to it; for a shared daemon, ask its operator for "
         "one"));
   }
-  if (security && StrContains(text, "wrong version number")) {
+  if (security && text.contains("wrong version number")) {
     return absl::UnauthenticatedError(
         StrCat(who,
                " does not speak TLS; another program may have the port, or if "
@@ -135,19 +133,18 @@ absl::Status Explain(const grpc::Status& status, const wire::Endpoint& endpoint,
         StrCat("the gRPC server at ", endpoint.ToString(), " is not muster"));
   }
 
-  if (StrContains(text, "resolving") || StrContains(text, "lookup")) {
+  if (text.contains("resolving") || text.contains("lookup")) {
     return absl::UnavailableError(
         StrCat("name resolution failed for ", wire::Quote(endpoint.host)));
   }
   if (status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED) {
     return absl::UnavailableError("it does not answer");
   }
-  if (StrContains(text, "Connection refused")) {
+  if (text.contains("Connection refused")) {
     return absl::UnavailableError("connection refused");
   }
-  const bool was_rebuffed =
-      StrContains(text, "failed to connect") &&
-      (StrContains(text, "closed") || StrContains(text, "reset"));
+  const bool was_rebuffed = text.contains("failed to connect") &&
+                            (text.contains("closed") || text.contains("reset"));
   if (!security && was_rebuffed) {
     return absl::PermissionDeniedError(StrCat(
         who,
@@ -155,7 +152,7 @@ absl::Status Explain(const grpc::Status& status, const wire::Endpoint& endpoint,
         "--insecure or MUSTER_INSECURE=1 to both ends or to neither"));
   }
   if (security && security->issued &&
-      (was_rebuffed || StrContains(text, "alert"))) {
+      (was_rebuffed || text.contains("alert"))) {
     return absl::PermissionDeniedError(
         StrCat(who,
                " closes connections at once, as it would if it does not accept "

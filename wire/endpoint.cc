@@ -83,7 +83,7 @@ absl::StatusOr<Endpoint> Parse(std::string_view text, int default_port) {
 
 std::string Endpoint::ToString() const {
   if (is_unix()) return absl::StrCat("unix:", path);
-  if (absl::StrContains(host, ':')) return absl::StrCat("[", host, "]:", port);
+  if (host.contains(':')) return absl::StrCat("[", host, "]:", port);
   return absl::StrCat(host, ":", port);
 }
 

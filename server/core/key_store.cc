@@ -116,7 +116,7 @@ std::vector<Call> KeyStore::Publish(const std::string& key,
   for (const auto& [length, prefixes] : by_prefix_) {
     auto it = prefixes.find(std::string_view(key).substr(0, length));
     if (it == prefixes.end()) continue;
-    told.insert(told.end(), it->second.begin(), it->second.end());
+    told.append_range(it->second);
   }
   if (told.empty()) return told;
 

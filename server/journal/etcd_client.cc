@@ -9,7 +9,6 @@
 #include <sstream>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "wire/error.h"
 #include "wire/text.h"
@@ -18,7 +17,6 @@ namespace muster::server {
 namespace {
 
 using absl::StrCat;
-using absl::StrContains;
 
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
   if (path.empty()) return "";
@@ -84,9 +82,9 @@ absl::StatusOr<EtcdClient> EtcdClient::Create(EtcdAccess access) {
   if (access.certificate.empty() != access.key.empty()) {
     return wire::Invalid("--etcd-cert and --etcd-key go together");
   }
-  const bool secure = StrContains(access.endpoints, "https://") ||
+  const bool secure = access.endpoints.contains("https://") ||
                       !access.ca.empty() || !access.key.empty();
-  const bool plain = StrContains(access.endpoints, "http://");
+  const bool plain = access.endpoints.contains("http://");
   if (secure && plain) return wire::Invalid("--etcd mixes http:// with TLS");
   // The journal holds the jobs' values, so it leaves the host bare only on
   // request.
@@ -151,11 +149,10 @@ absl::Status EtcdClient::Call(const std::string& method,
   if (code == StatusCode::INVALID_ARGUMENT || code == StatusCode::NOT_FOUND ||
       code == StatusCode::OUT_OF_RANGE ||
       code == StatusCode::PERMISSION_DENIED ||
-      code == StatusCode::UNIMPLEMENTED ||
-      StrContains(text, "space exceeded")) {
+      code == StatusCode::UNIMPLEMENTED || text.contains("space exceeded")) {
     return {static_cast<absl::StatusCode>(code), message};
   }
-  if (StrContains(text, "failed to connect") && !StrContains(text, "refused")) {
+  if (text.contains("failed to connect") && !text.contains("refused")) {
     message += tls_ ? "; for TLS see --etcd-ca and --etcd-cert, and for none "
                       "write http://"
                     : "; if it expects TLS, write https://";

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.16)
+cmake_minimum_required(VERSION 4.4)
 project(consumer C CXX)
 
 find_package(muster 0.2 REQUIRED)
@@ -6,6 +6,7 @@ add_executable(hello ../../examples/hello.cc)
 target_link_libraries(hello PRIVATE muster::muster)
 
 add_executable(hello_c ../../examples/hello.c)
+target_compile_features(hello_c PRIVATE c_std_23)
 target_link_libraries(hello_c PRIVATE muster::c)
 
 # The system's Abseil and protobuf, which are not muster's.

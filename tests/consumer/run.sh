@@ -6,15 +6,15 @@ fake_gpu=$(realpath bazel-bin/tests/libfake_gpu.so)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 unset CC
-export PATH=$1/bin:/usr/bin:/bin PKG_CONFIG_PATH=$1/lib/pkgconfig
+export PATH=$1/bin:/usr/local/bin:/usr/bin:/bin PKG_CONFIG_PATH=$1/lib/pkgconfig
 
 # expect TIMES TEXT COMMAND...
 expect() { "${@:3}" | grep -c "$2" | grep -x "$1"; }
 
 # shellcheck disable=SC2046
 {
-  g++ -std=c++20 examples/hello.cc $(pkg-config --cflags --libs muster) -o "$scratch/hello"
-  gcc -std=c99 -Wall -Werror -pedantic examples/hello.c $(pkg-config --cflags --libs muster-c) -o "$scratch/hello_c"
+  g++ -std=c++23 examples/hello.cc $(pkg-config --cflags --libs muster) -o "$scratch/hello"
+  gcc -std=c23 -Wall -Werror -pedantic examples/hello.c $(pkg-config --cflags --libs muster-c) -o "$scratch/hello_c"
 }
 cmake -S tests/consumer -B "$scratch/cmake" -DCMAKE_PREFIX_PATH="$1" >/dev/null
 cmake --build "$scratch/cmake" --parallel 2 >/dev/null

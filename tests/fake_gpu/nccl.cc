@@ -170,8 +170,7 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t* handle, int size, int rank,
   std::string all;
   for (int i = 0; i < id_count; ++i) {
     const std::string folder = ids[i].internal + 1;
-    Require(access(folder.c_str(), F_OK) == 0 &&
-                all.find(folder) == std::string::npos,
+    Require(access(folder.c_str(), F_OK) == 0 && !all.contains(folder),
             "ids must be real and distinct");
     all += folder + " ";
   }

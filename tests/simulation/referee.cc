@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 
 namespace muster::simulation {
@@ -17,9 +16,9 @@ std::string Token(const std::string& value) {
 
 // Whether the member was cut off before it could hear the answer.
 bool Unheard(const v1::Error& error) {
-  return absl::StrContains(error.message(), "unknown") ||
-         absl::StrContains(error.message(), "cannot reach") ||
-         absl::StrContains(error.message(), "this member");
+  return error.message().contains("unknown") ||
+         error.message().contains("cannot reach") ||
+         error.message().contains("this member");
 }
 
 }  // namespace
@@ -108,7 +107,7 @@ void Referee::Stored(const v1::Request& request, int64_t floor,
                      const v1::Result& result) {
   const StoreOp& op = request.store();
   if (op.kind() == StoreOp::KIND_APPEND &&
-      !absl::StrContains(result.error().message(), "unknown")) {
+      !result.error().message().contains("unknown")) {
     appended_[Token(op.values(0))] =
         result.has_error() ? Fate::kNotDone : Fate::kDone;
   }

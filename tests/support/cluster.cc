@@ -107,7 +107,7 @@ std::string Daemon::AwaitStatus(const std::string& text) const {
     Process status({kMuster, "status"}, Direct());
     status.Wait();
     output = status.output();
-    return output.find(text) != std::string::npos;
+    return output.contains(text);
   });
   EXPECT_THAT(output, HasSubstr(text));
   return output;

@@ -131,7 +131,7 @@ Command ThisTest() {
 }
 
 Command Join(Command first, const Command& second) {
-  first.insert(first.end(), second.begin(), second.end());
+  first.append_range(second);
   return first;
 }
 

@@ -9,5 +9,5 @@ dependencies:
   - pip
   - pip:
       # conda-forge's JAX and PyTorch need different Abseils.
-      - jax==0.10.2
+      - jax==0.12.2
       - torchft==0.2.0
