@@ -214,6 +214,8 @@ SOURCES = {
         "server/core/progress.h",
         "server/core/ranks.cc",
         "server/core/ranks.h",
+        "server/core/reads.cc",
+        "server/core/reads.h",
         "server/core/records.cc",
         "server/core/records.h",
         "server/core/replies.cc",

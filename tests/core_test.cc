@@ -1,5 +1,6 @@
 // What the scripts cannot show: random input, size, and links' flow control.
 #include <algorithm>
+#include <memory>
 #include <random>
 #include <string>
 #include <vector>
@@ -67,6 +68,11 @@ class Core : public ::testing::Test {
     }
     Send(link, frame);
     return link;
+  }
+
+  void Restart(const Options& options) {
+    std::destroy_at(&core_);
+    std::construct_at(&core_, options);
   }
 
   Coordinator core_{{}};
@@ -137,6 +143,47 @@ TEST_F(Core, ALinkThatIsNotReadIsPausedAndThenServedInFull) {
     replies += Take(link).replies_size();
   }
   EXPECT_EQ(replies, 202);
+}
+
+TEST_F(Core, AReadIsJournaledOnlyIfAWriteFollowsBeforeItsAcknowledgement) {
+  Restart({.journaled = true});
+  const Coordinator::LinkId link = JoinAll(1);
+  const v1::Request get = Parse("store { kind: KIND_TRY_GET keys: 'k' }");
+  const v1::Request add = Parse("store { kind: KIND_ADD keys: 'k' amount: 1 }");
+  const auto kept = [&](const v1::Request& request, uint64_t number, bool ack) {
+    core_.TakeRecords();
+    v1::ClientFrame frame;
+    Add(frame, 1, number, request);
+    if (ack) frame.mutable_batches(0)->add_acks(number - 1);
+    Send(link, frame);
+    return std::ranges::count_if(core_.TakeRecords(),
+                                 &journal::v1::Record::has_result);
+  };
+  EXPECT_EQ(kept(get, 2, false), 0);
+  EXPECT_EQ(kept(add, 3, true), 1);
+  EXPECT_EQ(kept(get, 4, true), 0);
+  EXPECT_EQ(kept(add, 5, false), 2);
+  EXPECT_EQ(kept(add, 6, false), 1);
+}
+
+TEST_F(Core, ReadsBetweenWritesDoNotPileUpAgainstAMember) {
+  Restart({.max_member_bytes = 32 * wire::kMiB});
+  const Coordinator::LinkId link = JoinAll(1);
+  v1::Request set = Parse("store { kind: KIND_SET keys: 'k' }");
+  set.mutable_store()->add_values(std::string(500'000, 'x'));
+  v1::ClientFrame frame;
+  Add(frame, 1, 2, set);
+  for (int i = 3; i < 403; i += 2) {
+    Add(frame, 1, i, Parse("store { kind: KIND_GET keys: 'k' }"));
+    Add(frame, 1, i + 1, Parse("store { kind: KIND_ADD keys: 'n' amount: 1 }"));
+  }
+  Send(link, frame);
+  v1::ServerFrame last = Take(link);
+  while (core_.InputOf(link) == Input::kWork) {
+    core_.Work(link);
+    last = Take(link);
+  }
+  EXPECT_EQ(last.replies().rbegin()->result().number(), 200);
 }
 
 TEST(Frames, OnlyAMessageOverTheLimitIsOvertaken) {

@@ -227,8 +227,9 @@ TEST(Link, LargeValuesCrossASlowLinkThatIsNeverTakenForDead) {
     JoinOptions options = daemon.Options(1, absl::StrCat("job", relayed));
     options.coordinator = proxy.address();
     std::shared_ptr<void> relay;
-    if (relayed == 1)
+    if (relayed == 1) {
       relay = StartRelay(options.coordinator, options.credential);
+    }
     const Worker worker = Worker::Join(options).value();
     for (const size_t size : {1'000'000, 8'000'000}) {
       const std::string value(size, 'v');

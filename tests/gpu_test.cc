@@ -89,8 +89,9 @@ template <typename Function>
 Function* Loaded(const std::string& name) {
   std::string path = wire::GetEnv("MUSTER_NCCL_LIBRARY");
   if (name.starts_with("cu")) path = wire::GetEnv("MUSTER_CUDA_LIBRARY");
-  if (path.empty())
+  if (path.empty()) {
     path = name.starts_with("cu") ? "libcuda.so.1" : "libnccl.so.2";
+  }
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD);
   return reinterpret_cast<Function*>(dlsym(library, name.c_str()));
 }

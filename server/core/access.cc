@@ -24,9 +24,9 @@ const Job* LaunchersOf(const State& state, const std::string& name) {
 
 absl::Status OverQuota(const std::string& owner, size_t count,
                        std::string_view what) {
-  return absl::ResourceExhaustedError(StrCat("user ", wire::Quote(owner),
-                                             " has ", count, " ", what,
-                                             ", which is the quota"));
+  return absl::ResourceExhaustedError(
+      StrCat("user ", wire::Quote(owner), " has ", count, " ", what,
+             ", which is the quota; each `muster run` counts twice"));
 }
 
 }  // namespace

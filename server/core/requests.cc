@@ -9,6 +9,7 @@
 #include "server/core/liveness.h"
 #include "server/core/membership.h"
 #include "server/core/progress.h"
+#include "server/core/reads.h"
 #include "server/core/records.h"
 #include "server/core/replies.h"
 #include "server/core/rounds.h"
@@ -64,6 +65,7 @@ void Acknowledge(State& state, MemberId id, uint64_t first, uint64_t last) {
     auto parked = member->parked.lower_bound(first);
     if (parked == member->parked.end() || parked->first > last) {
       KeepAcknowledged(state, *member, first, last);
+      DropReads(*member);
       return;
     }
     GiveUp(state, *member, parked->first, {});
@@ -102,6 +104,7 @@ void Resume(State& state, Link& link, Member& member,
 void Dispatch(State& state, Member& member, Request& request) {
   const Call call{member.id(), request.number()};
   const Keep keep = wire::HasEffect(request) ? Keep::kYes : Keep::kNo;
+  if (keep == Keep::kYes) KeepReads(state, member);
   const auto answer = [&](const absl::Status& status) {
     Answer(state, {call}, status.ok() ? absl::Cord() : ErrorResult(status),
            keep);

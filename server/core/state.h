@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -150,6 +151,11 @@ struct Parked {
   size_t bytes = 0;
 };
 
+struct Read {
+  uint64_t number = 0;
+  absl::Cord result;
+};
+
 struct Member {
   // Journaled.
   journal::v1::MemberState saved;
@@ -164,7 +170,11 @@ struct Member {
   Instant attached = kNever;  // When it last came to a link.
   uint64_t attempt = 0;
   absl::btree_map<uint64_t, Parked> parked;
-  size_t pinned_bytes = 0;   // In `parked` and `results`.
+  size_t pinned_bytes = 0;  // In `parked` and `results`.
+  // See reads.h. Each is oldest first, and the kept are older than the held.
+  std::list<Read> kept_reads;
+  std::list<Read> held_reads;
+  size_t read_bytes = 0;
   uint64_t join_number = 0;  // Of its parked Join or Rejoin.
   bool ready = false;        // Connected, and waiting for a generation.
   Timer absence;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "server/core/describe.h"
 #include "server/core/groups.h"
+#include "server/core/reads.h"
 #include "server/core/replies.h"
 #include "server/core/store_ops.h"
 #include "wire/error.h"
@@ -22,8 +23,16 @@ Keep KeepFor(const Store::Wait& wait) {
   return wait.op.kind() == StoreOp::KIND_POP ? Keep::kYes : Keep::kNo;
 }
 
-absl::Cord Encode(absl::StatusOr<absl::Cord> outcome) {
-  return outcome.ok() ? *std::move(outcome) : ErrorResult(outcome.status());
+// Answers a request that has run.
+void Conclude(State& state, Call call, const Store::Wait& wait, Keep keep,
+              absl::StatusOr<absl::Cord> outcome) {
+  const absl::Cord result =
+      outcome.ok() ? *std::move(outcome) : ErrorResult(outcome.status());
+  Answer(state, {call}, result, keep);
+  // A watcher says where it has read to, so it can ask again.
+  if (keep == Keep::kNo && wait.op.kind() != StoreOp::KIND_NEXT_CHANGES) {
+    HoldRead(state.members.at(call.member), call.number, result);
+  }
 }
 
 void AddWait(Store& store, Call call, Store::Wait wait) {
@@ -60,7 +69,7 @@ void Wake(State& state, Store& store, StoreOps& ops) {
       const Call call = it->second.begin()->second;
       Store::Wait wait = TakeWait(store, call);
       if (auto outcome = ops.Run(call, wait)) {
-        Answer(state, {call}, Encode(*std::move(outcome)), KeepFor(wait));
+        Conclude(state, call, wait, KeepFor(wait), *std::move(outcome));
         continue;
       }
       const bool used_up = wait.event == event;
@@ -134,7 +143,7 @@ absl::Status HandleStore(State& state, Member& member, v1::Request& request) {
   Store::Wait wait{.op = std::move(*request.mutable_store())};
   StoreOps ops(state, job, *store);
   if (auto outcome = ops.Run(call, wait)) {
-    Answer(state, {call}, Encode(*std::move(outcome)), keep);
+    Conclude(state, call, wait, keep, *std::move(outcome));
     Wake(state, *store, ops);
     return absl::OkStatus();
   }

@@ -344,7 +344,7 @@ absl::Status StoreOps::CheckRoom(size_t added, size_t freed) const {
                                          options.max_store_bytes));
   if (!job_.saved.owner().empty()) {
     MUSTER_RETURN_IF_ERROR(wire::CheckSize(
-        "the use of the owner's store quota with this write",
+        "what the job's owner stores under its quota, with this write,",
         job_.account->stored.bytes + more, options.quota.store_bytes));
   }
   return wire::CheckSize("the total of all jobs' stores with this write",

@@ -25,8 +25,9 @@ void Pump(int from, int to, const std::atomic<bool>* drop,
   std::array<char, 1 << 16> buffer{};
   for (ssize_t size = 0;
        (size = read(from, buffer.data(), buffer.size())) > 0;) {
-    if (const int limit = *rate; limit > 0)
+    if (const int limit = *rate; limit > 0) {
       absl::SleepFor(absl::Seconds(size) / limit);
+    }
     if (!*drop && send(to, buffer.data(), size, MSG_NOSIGNAL) != size) break;
   }
   shutdown(from, SHUT_RDWR);
