@@ -77,11 +77,22 @@ def plot(results: dict[int, list[Figures]]) -> None:
 
 
 def ranks() -> None:
+    def ours(flags: list[str], size: int) -> Figures:
+        # With more threads than this on a few cores, a host can wait for its turn
+        # so long that it dials again, or is taken for dead.
+        slower = max(1, size // 1024)
+        timeouts = [
+            f"--heartbeat={slower}s",
+            f"--reopen-timeout={2 * slower}s",
+            f"--silence-timeout={10 * slower}s",
+        ]
+        return against(flags + timeouts, RANKS, PID, size, 8)
+
     results = {
         size: medians(
-            functools.partial(against, BARE, RANKS, PID, size, 8),
+            functools.partial(ours, BARE, size),
             functools.partial(on_tcpstore, PID, size),
-            functools.partial(against, [], RANKS, PID, size, 8),
+            functools.partial(ours, [], size),
         )
         for size in SIZES
     }
