@@ -77,7 +77,7 @@ def plot(results: dict[int, list[Figures]]) -> None:
 
 
 def ranks() -> None:
-    def ours(flags: list[str], size: int) -> Figures:
+    def on_muster(flags: list[str], size: int) -> Figures:
         # With more threads than this on a few cores, a host can wait for its turn
         # so long that it dials again, or is taken for dead.
         slower = max(1, size // 1024)
@@ -90,9 +90,9 @@ def ranks() -> None:
 
     results = {
         size: medians(
-            functools.partial(ours, BARE, size),
+            functools.partial(on_muster, BARE, size),
             functools.partial(on_tcpstore, PID, size),
-            functools.partial(ours, [], size),
+            functools.partial(on_muster, [], size),
         )
         for size in SIZES
     }
